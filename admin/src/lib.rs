@@ -1,0 +1,1 @@
+//! Operator requests, the local socket and metrics for a walq store.

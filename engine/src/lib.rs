@@ -1,0 +1,4 @@
+//! A durable message queue that a Rust program embeds like SQLite.
+#![forbid(unsafe_code)]
+
+pub mod disk;

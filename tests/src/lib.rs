@@ -1,0 +1,1 @@
+//! Whole-system tests of walq, and the reference model.
