@@ -1,0 +1,325 @@
+//! Group commit: getting drafts to the OS and to stable storage, and waking those who wait.
+//!
+//! A blocking caller that finds no sync under way leads one, for everything appended so far. When
+//! it is done, it wakes the callers that it covered, and one that it did not, to lead the next.
+//! Async callers never lead; they ring for one of the store's threads. Writes go on during a sync.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::frame::{FrameHeader, Stamp};
+use super::mark::Mark;
+use super::tail::Draft;
+use super::{Log, Segment};
+use crate::bell::{Mode, block_on};
+use crate::{Error, Position, Result};
+
+/// The upper bounds of the buckets in which sync times are counted.
+pub(crate) const SYNC_BOUNDS: [Duration; 10] = [
+    Duration::from_micros(100),
+    Duration::from_micros(250),
+    Duration::from_micros(500),
+    Duration::from_millis(1),
+    Duration::from_micros(2500),
+    Duration::from_millis(5),
+    Duration::from_millis(10),
+    Duration::from_millis(50),
+    Duration::from_millis(250),
+    Duration::from_secs(1),
+];
+
+#[derive(Default)]
+pub(super) struct Writer {
+    drafts: Vec<Draft>,
+    /// The segments written to since the last sync began.
+    dirty: Vec<Arc<Segment>>,
+    appended: u64,
+}
+
+struct Waiter {
+    target: Position,
+    waker: Waker,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SyncTimes {
+    pub count: u64,
+    pub total: Duration,
+    /// For each of [`SYNC_BOUNDS`], the syncs that took no longer.
+    pub within: [u64; SYNC_BOUNDS.len()],
+}
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    syncing: bool,
+    for_write: Vec<Waiter>,
+    for_sync: Vec<Waiter>,
+    /// Readers that follow the durable end.
+    watchers: Vec<Waker>,
+    /// When to sync for the changes that nobody waits for.
+    sync_at: Option<Instant>,
+    times: SyncTimes,
+}
+
+fn take_reached(waiters: &mut Vec<Waiter>, reached: Position) -> Vec<Waiter> {
+    waiters.extract_if(.., |waiter| waiter.target <= reached).collect()
+}
+
+fn wake(waiters: Vec<Waiter>) {
+    waiters.into_iter().for_each(|waiter| waiter.waker.wake());
+}
+
+impl Log {
+    /// Waits until the log up to `target` has reached the OS.
+    pub async fn wait_written(&self, target: Position, mode: Mode) -> Result<()> {
+        if self.written() >= target {
+            return Ok(());
+        }
+        if mode == Mode::Blocking {
+            return self.write_up_to(target);
+        }
+        std::future::poll_fn(|context| {
+            let mut waiting = self.waiting.lock();
+            if self.written() >= target {
+                return Poll::Ready(Ok(()));
+            }
+            self.check()?;
+            waiting.for_write.push(Waiter { target, waker: context.waker().clone(), mode });
+            drop(waiting);
+            self.bells.write.ring();
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Waits until the log up to `target` is on stable storage.
+    pub async fn wait_durable(&self, target: Position, mode: Mode) -> Result<()> {
+        std::future::poll_fn(|context| self.poll_durable(target, mode, context.waker())).await
+    }
+
+    fn poll_durable(&self, target: Position, mode: Mode, waker: &Waker) -> Poll<Result<()>> {
+        while self.durable() < target {
+            let mut waiting = self.waiting.lock();
+            if self.durable() >= target {
+                break;
+            }
+            let idle = !waiting.syncing;
+            // A sync that is under way may still cover the target, whatever has failed since.
+            if idle {
+                self.check()?;
+            }
+            if idle && mode == Mode::Blocking {
+                waiting.syncing = true;
+                drop(waiting);
+                self.lead_sync();
+                continue;
+            }
+            waiting.for_sync.push(Waiter { target, waker: waker.clone(), mode });
+            drop(waiting);
+            if idle {
+                self.bells.sync.ring();
+            }
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Makes everything appended so far durable.
+    pub fn sync(&self) -> Result<()> {
+        block_on(self.wait_durable(self.end(), Mode::Blocking))
+    }
+
+    /// Sees to it that a sync starts soon, for a change that nobody waits for.
+    pub fn sync_soon(&self) {
+        if !self.sync_planned.load(SeqCst) && !self.sync_planned.swap(true, SeqCst) {
+            self.waiting.lock().sync_at = Some(Instant::now() + self.sync_delay);
+            self.bells.sync.ring();
+        }
+    }
+
+    /// Wakes `waker` when the log is durable past `position`, without asking for a sync.
+    pub fn watch(&self, position: Position, waker: &Waker) {
+        let mut waiting = self.waiting.lock();
+        if self.durable() > position || self.check().is_err() {
+            return waker.wake_by_ref();
+        }
+        if !waiting.watchers.iter().any(|known| known.will_wake(waker)) {
+            waiting.watchers.push(waker.clone());
+        }
+    }
+
+    /// The write that async callers are waiting for. Says whether there was one.
+    pub fn write_for_others(&self) -> bool {
+        let wanted = self.waiting.lock().for_write.iter().map(|waiter| waiter.target).max();
+        wanted.inspect(|target| drop(self.write_up_to(*target))).is_some()
+    }
+
+    /// The sync that async callers are waiting for, or that is planned for `now` or earlier. Says
+    /// whether there was one, and when the next is planned.
+    pub fn sync_for_others(&self, now: Option<Instant>) -> (bool, Option<Instant>) {
+        let due = |at: &mut Instant| now.is_none_or(|now| *at <= now);
+        let planned = self.waiting.lock().sync_at.take_if(due).is_some();
+        if planned {
+            // Cleared before the end is read, so that a later change plans a sync of its own.
+            self.sync_planned.store(false, SeqCst);
+        }
+        let (end, pressing) = {
+            let tail = self.tail();
+            (tail.end(), tail.wants_sync())
+        };
+        let mut waiting = self.waiting.lock();
+        if (planned || pressing) && self.durable() < end && self.check().is_ok() {
+            let waker = Waker::noop().clone();
+            waiting.for_sync.push(Waiter { target: end, waker, mode: Mode::Async });
+        }
+        let (lead, next) = (!waiting.syncing && !waiting.for_sync.is_empty(), waiting.sync_at);
+        waiting.syncing |= lead;
+        drop(waiting);
+        if lead {
+            self.lead_sync();
+        }
+        (lead, next)
+    }
+
+    fn write_up_to(&self, target: Position) -> Result<()> {
+        let mut writer = self.writer.lock();
+        if self.written() < target {
+            let written = self.guarded(|| self.write(&mut writer));
+            drop(writer);
+            self.wake_written();
+            written?;
+        }
+        Ok(())
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<()> {
+        let mut tail = self.tail();
+        // Checked under the lock, as a change that went wrong stops the log before it lets go.
+        self.check()?;
+        tail.take(&mut writer.drafts);
+        let end = tail.end();
+        writer.appended = tail.appended();
+        drop(tail);
+        for Draft { segment, at, mut bytes, seal, has_blobs } in writer.drafts.drain(..) {
+            let stamp = Stamp { epoch: self.epoch(), durable: self.durable(), seal };
+            FrameHeader::write(&mut bytes, &segment.header, at.offset(), stamp);
+            segment.file.write_at(&bytes, at.offset())?;
+            if has_blobs {
+                self.files.remember(at, bytes);
+            }
+            if !writer.dirty.last().is_some_and(|last| Arc::ptr_eq(last, &segment)) {
+                writer.dirty.push(segment);
+            }
+        }
+        self.written.store(end.0, SeqCst);
+        Ok(())
+    }
+
+    fn wake_written(&self) {
+        let reached = take_reached(&mut self.waiting.lock().for_write, self.written());
+        wake(reached);
+    }
+
+    /// Writes and syncs. The caller has set `syncing`.
+    fn lead_sync(&self) {
+        let synced = self.guarded(|| {
+            let mut writer = self.writer.lock();
+            self.write(&mut writer)?;
+            let (dirty, target) = (std::mem::take(&mut writer.dirty), self.written());
+            let appended = writer.appended;
+            drop(writer);
+            self.wake_written();
+            let started = Instant::now();
+            dirty.iter().try_for_each(|segment| segment.file.sync())?;
+            let took = started.elapsed();
+            // The mark is only a witness, so the commit stands even if this write fails.
+            let _ = Mark { durable: target, ..self.mark }.write(&self.mark_file);
+            Ok((target, appended, took))
+        });
+        let mut waiting = self.waiting.lock();
+        waiting.syncing = false;
+        if let Ok((target, appended, took)) = synced {
+            self.synced_bytes.store(appended, Relaxed);
+            self.durable.store(target.0, SeqCst);
+            waiting.times.add(took);
+        }
+        let reached = if self.check().is_ok() { self.durable() } else { Position(u64::MAX) };
+        let covered = take_reached(&mut waiting.for_sync, reached);
+        let watchers = std::mem::take(&mut waiting.watchers);
+        // A blocking caller cannot be cancelled, so it is sure to come and lead.
+        let leader = waiting.for_sync.iter().find(|waiter| waiter.mode == Mode::Blocking);
+        let leader = leader.map(|waiter| waiter.waker.clone());
+        let unled = leader.is_none() && !waiting.for_sync.is_empty();
+        drop(waiting);
+        if unled {
+            self.bells.sync.ring();
+        }
+        leader.into_iter().for_each(Waker::wake);
+        wake(covered);
+        watchers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Runs I/O on the log. If it fails or panics, the log stops for good: after a failed sync the
+    /// OS may have dropped the pages, and a retry would report success without storing them.
+    fn guarded<T>(&self, io: impl FnOnce() -> Result<T>) -> Result<T> {
+        let panicked = |_| {
+            let cause = std::io::Error::other("the disk's code panicked");
+            Err(Error::io("commit to", &self.files.folder.path, cause))
+        };
+        catch_unwind(AssertUnwindSafe(io))
+            .unwrap_or_else(panicked)
+            .map_err(|cause| self.fail(cause))
+    }
+
+    /// Stops the log without waking anybody, for a caller that holds locks. The next write or sync
+    /// finds it stopped and does the waking.
+    pub fn poison(&self, cause: Error) {
+        self.failure.get_or_init(|| Error::Failed { cause: Box::new(cause) });
+        self.bells.write.ring();
+    }
+
+    /// Stops the log because of `cause`, and gives the error that all callers get from now on.
+    fn fail(&self, cause: Error) -> Error {
+        if self.check().is_ok() {
+            tracing::error!(store = %self.files.folder.path.display(), %cause, "the log failed");
+        }
+        self.stop(Error::Failed { cause: Box::new(cause) })
+    }
+
+    pub(super) fn stop(&self, error: Error) -> Error {
+        let error = self.failure.get_or_init(|| error).clone();
+        let mut waiting = self.waiting.lock();
+        let mut all = std::mem::take(&mut waiting.for_write);
+        all.append(&mut waiting.for_sync);
+        let watchers = std::mem::take(&mut waiting.watchers);
+        drop(waiting);
+        wake(all);
+        watchers.into_iter().for_each(Waker::wake);
+        // That thread tells the callers who are waiting for messages.
+        self.bells.write.ring();
+        error
+    }
+
+    /// Returns when no sync is under way. The log has stopped, so none can follow.
+    pub(super) fn await_idle(&self) {
+        drop(block_on(self.wait_durable(Position(u64::MAX), Mode::Async)));
+    }
+
+    pub fn sync_times(&self) -> SyncTimes {
+        self.waiting.lock().times
+    }
+}
+
+impl SyncTimes {
+    fn add(&mut self, took: Duration) {
+        self.count += 1;
+        self.total += took;
+        for (within, bound) in self.within.iter_mut().zip(SYNC_BOUNDS) {
+            *within += u64::from(took <= bound);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The end of the log, where records gather in memory until somebody writes them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+
+use bincode::Encode;
+
+use super::blob::{Blob, Parts};
+use super::files::{FileInfo, Files};
+use super::frame::{FILE_HEADER, FRAME_HEADER, SEAL, blank_seal};
+use super::{Bells, Segment};
+use crate::{Position, codec};
+
+/// With more than this unsynced, appending waits for a sync.
+const UNSYNCED_BYTES: u64 = 32 << 20;
+
+/// A frame that has its place but has not been written. Its header is blank.
+pub(super) struct Draft {
+    pub segment: Arc<Segment>,
+    pub at: Position,
+    pub bytes: Vec<u8>,
+    pub seal: bool,
+    pub has_blobs: bool,
+}
+
+pub(crate) struct Tail {
+    pub(super) active: Arc<Segment>,
+    /// The active segment's successor, once it is ready.
+    pub(super) next: Option<Segment>,
+    asked_for_next: bool,
+    end: Position,
+    drafts: Vec<Draft>,
+    /// The last draft still takes records.
+    open: bool,
+    /// The bytes appended since the store was opened.
+    appended: u64,
+    synced_bytes: Arc<AtomicU64>,
+    files: Arc<Files>,
+    bells: Bells,
+}
+
+/// The room that a segment needs besides one frame's body.
+pub(super) const OVERHEAD: usize = FILE_HEADER + FRAME_HEADER + SEAL;
+
+impl Tail {
+    pub(super) fn new(
+        active: Segment,
+        end: Position,
+        files: Arc<Files>,
+        bells: Bells,
+        synced_bytes: Arc<AtomicU64>,
+    ) -> Self {
+        let (active, drafts) = (Arc::new(active), Vec::new());
+        let (next, asked_for_next, open, appended) = (None, false, false, 0);
+        Self {
+            active,
+            next,
+            asked_for_next,
+            end,
+            drafts,
+            open,
+            appended,
+            synced_bytes,
+            files,
+            bells,
+        }
+    }
+
+    pub fn end(&self) -> Position {
+        self.end
+    }
+
+    pub fn appended(&self) -> u64 {
+        self.appended
+    }
+
+    pub(super) fn is_far_ahead(&self) -> bool {
+        self.appended - self.synced_bytes.load(Relaxed) > UNSYNCED_BYTES
+    }
+
+    pub(super) fn fits_active(&self, bytes: usize) -> bool {
+        let end = self.end.offset() as usize + FRAME_HEADER + bytes + SEAL;
+        end <= self.active.header.size as usize
+    }
+
+    pub(super) fn fits_next(&self, bytes: usize) -> bool {
+        self.next.as_ref().is_some_and(|next| OVERHEAD + bytes <= next.header.size as usize)
+    }
+
+    /// A small store takes no second segment until it is likely to need one.
+    pub(super) fn wants_next(&self) -> bool {
+        let size = self.active.header.size;
+        self.next.is_none() && (size >= 1 << 20 || self.end.offset() >= size / 2)
+    }
+
+    /// Gets ready to append up to `bytes`, moving to the next segment if need be. Gives `false` if
+    /// the caller must first call [`Log::provide`](super::Log::provide).
+    pub fn make_fit(&mut self, bytes: usize) -> bool {
+        if self.is_far_ahead() || !(self.fits_active(bytes) || self.fits_next(bytes)) {
+            return false;
+        }
+        if !self.fits_active(bytes) {
+            self.roll();
+        }
+        if !self.asked_for_next && self.wants_next() {
+            self.asked_for_next = true;
+            self.bells.provision.ring();
+        }
+        if self.wants_sync() {
+            self.bells.sync.ring();
+        }
+        true
+    }
+
+    pub(super) fn wants_sync(&self) -> bool {
+        self.appended - self.synced_bytes.load(Relaxed) > UNSYNCED_BYTES / 4
+    }
+
+    fn roll(&mut self) {
+        let Some(next) = self.next.take() else { return };
+        if let Some(file) = self.files.get(self.end.file()) {
+            file.seal.store(self.end.offset(), SeqCst);
+        }
+        self.files.add(FileInfo { header: next.header, seal: 0 });
+        let bytes = blank_seal(next.header.salt);
+        let at = std::mem::replace(&mut self.end, next.header.start());
+        let segment = std::mem::replace(&mut self.active, Arc::new(next));
+        // What is skipped counts too: it takes up the disk until the next checkpoint.
+        self.appended += u64::from(segment.header.size - at.offset());
+        self.drafts.push(Draft { segment, at, bytes, seal: true, has_blobs: false });
+        (self.open, self.asked_for_next) = (false, false);
+    }
+
+    /// Whether the next record will be the first of its frame.
+    pub fn is_between_frames(&self) -> bool {
+        !self.open
+    }
+
+    /// Ends the current frame, so that [`Tail::end`] is a place from which the log can be read.
+    pub fn end_frame(&mut self) {
+        self.open = false;
+    }
+
+    /// Opens a frame if none is open, and sets memory aside for `bytes` more in it.
+    pub fn expect(&mut self, bytes: usize) {
+        self.extend(bytes, |draft| draft.bytes.reserve(bytes));
+    }
+
+    pub fn append(&mut self, record: &impl Encode) {
+        self.extend(0, |draft| codec::encode(record, &mut draft.bytes));
+    }
+
+    pub fn append_blob(&mut self, parts: Parts) -> Blob {
+        self.extend(0, |draft| {
+            draft.has_blobs = true;
+            parts.append(&mut draft.bytes, draft.at)
+        })
+    }
+
+    #[inline]
+    fn extend<T>(&mut self, expected: usize, write: impl FnOnce(&mut Draft) -> T) -> T {
+        if !std::mem::replace(&mut self.open, true) {
+            let mut bytes = Vec::with_capacity(FRAME_HEADER + expected);
+            bytes.resize(FRAME_HEADER, 0);
+            let (segment, at) = (self.active.clone(), self.end);
+            self.drafts.push(Draft { segment, at, bytes, seal: false, has_blobs: false });
+        }
+        let last = self.drafts.len() - 1;
+        let draft = &mut self.drafts[last];
+        let result = write(draft);
+        let end = draft.at.plus(draft.bytes.len());
+        debug_assert!(end.offset() as usize + SEAL <= draft.segment.header.size as usize);
+        self.appended += end.0 - self.end.0;
+        self.end = end;
+        result
+    }
+
+    /// Hands the drafts to the writer, in exchange for its empty list.
+    pub(super) fn take(&mut self, drafts: &mut Vec<Draft>) {
+        self.open = false;
+        std::mem::swap(&mut self.drafts, drafts);
+    }
+}

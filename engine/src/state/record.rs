@@ -1,0 +1,286 @@
+//! The records of the log. `wal-format.md` gives their bytes, which follow from the order of the
+//! variants and fields here.
+
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+
+use super::entry::{Entry, Note, Phase};
+use super::keys::Key;
+use crate::ids::QueueId;
+use crate::log::blob::{Blob, Parts, Shape};
+use crate::log::frame::FRAME_HEADER;
+use crate::log::reader::Frame;
+use crate::time::Time;
+use crate::{ExchangeKind, MessageId, Position, QueueConfig, Reason, codec};
+
+#[derive(Debug, Encode, Decode)]
+pub(crate) enum Record {
+    /// The time of the records that follow. Every frame starts with one.
+    Time(Time),
+    Queue(QueueId, Event),
+    /// Creates a queue or changes its settings.
+    Declare {
+        queue: QueueId,
+        name: Arc<str>,
+        config: Arc<QueueConfig>,
+    },
+    Delete(QueueId),
+    Exchange {
+        name: String,
+        kind: ExchangeKind,
+        metadata: Vec<u8>,
+    },
+    DeleteExchange(String),
+    Bind {
+        exchange: String,
+        queue: QueueId,
+        key: String,
+        bound: bool,
+    },
+    /// Ids below this may have been handed out, even if a power cut lost their records.
+    IdLimit(u64),
+    /// The wall clock was stepped by this many milliseconds, and lease deadlines move with it.
+    ClockStep(i64),
+}
+
+/// What happens to the messages of one queue.
+#[derive(Debug, Encode, Decode)]
+pub(crate) enum Event {
+    /// Followed by the message's blob.
+    Enqueue {
+        id: MessageId,
+        shape: Shape,
+        terms: Option<Terms>,
+    },
+    Lease {
+        ids: Ids,
+        until: Time,
+        serial: u64,
+        detached: bool,
+    },
+    Remove {
+        ids: Ids,
+        cause: Removal,
+    },
+    /// A lease ends and the message waits again. Followed by the note's blob, if it has one.
+    Return {
+        id: MessageId,
+        due: Time,
+        cause: Return,
+        note: Note,
+    },
+    /// Followed by the note's blob, if it has one. With no note, the last error stays.
+    Die {
+        id: MessageId,
+        reason: Reason,
+        outbound: bool,
+        note: Note,
+    },
+    /// An outbound letter goes to the box after all.
+    Keep {
+        id: MessageId,
+        damaged: bool,
+    },
+    Replay {
+        ids: Ids,
+    },
+    Extend {
+        id: MessageId,
+        until: Time,
+        detached: bool,
+    },
+    /// As `Enqueue`, for a published message whose blob another queue's record holds.
+    Copy {
+        id: MessageId,
+        blob: Blob,
+        terms: Option<Terms>,
+    },
+    /// A message with a past, imported or archived. Followed by its blob.
+    Restore {
+        id: MessageId,
+        shape: Shape,
+        standing: Standing,
+        key: Option<Key>,
+    },
+    /// The last error of such a message. Followed by its blob.
+    Annotate {
+        id: MessageId,
+        len: u16,
+    },
+    Pause(bool),
+}
+
+/// The options of a message that the index needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Terms {
+    pub due: Time,
+    pub ttl_ms: Option<u64>,
+    pub priority: u8,
+    pub group: u64,
+    pub key: Option<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Removal {
+    Acked,
+    Purged,
+    Cancelled,
+    Dropped,
+    Moved,
+    Forwarded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Return {
+    Failed,
+    Released,
+    Undelivered,
+}
+
+/// An entry without its positions.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub(crate) struct Standing {
+    pub phase: Phase,
+    pub enqueued: Time,
+    pub since: Time,
+    pub at: Time,
+    pub ttl_ms: Option<u64>,
+    pub priority: u8,
+    pub group: u64,
+    pub attempts: u32,
+    pub delivered: bool,
+    /// Never a text; that comes in a record of its own.
+    pub note: Note,
+}
+
+impl Standing {
+    pub fn of(entry: &Entry) -> Self {
+        let Entry { phase, enqueued, since, at, priority, group, attempts, delivered, .. } = *entry;
+        let ttl_ms = Some(entry.ttl_ms).filter(|ttl| *ttl != Entry::NO_TTL);
+        let note = if entry.note.shape().is_some() { Note::None } else { entry.note };
+        Self { phase, enqueued, since, at, ttl_ms, priority, group, attempts, delivered, note }
+    }
+}
+
+/// A list of ids, as runs of consecutive ones: the first, and how many.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub(crate) struct Ids(Vec<(MessageId, u16)>);
+
+impl Ids {
+    #[inline]
+    pub fn push(&mut self, id: MessageId) {
+        match self.0.last_mut() {
+            Some((first, count)) if first.0 + u64::from(*count) == id.0 && *count < u16::MAX => {
+                *count += 1;
+            }
+            _ => self.0.push((id, 1)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = MessageId> {
+        let run =
+            |(first, count): &(MessageId, u16)| first.0..first.0.saturating_add((*count).into());
+        self.0.iter().flat_map(run).map(MessageId)
+    }
+
+    /// The list in pieces that each fit in a record.
+    pub fn into_records(self) -> impl Iterator<Item = Self> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let later = rest.split_off(rest.len().min(1 << 16));
+            Some(Self(std::mem::replace(&mut rest, later))).filter(|ids| !ids.is_empty())
+        })
+    }
+
+    /// The most that a record with these ids takes.
+    pub fn record_bytes(&self) -> usize {
+        RECORD_BYTES + 12 * self.0.len()
+    }
+}
+
+impl FromIterator<MessageId> for Ids {
+    fn from_iter<I: IntoIterator<Item = MessageId>>(ids: I) -> Self {
+        let mut list = Self::default();
+        ids.into_iter().for_each(|id| list.push(id));
+        list
+    }
+}
+
+/// The most that a record takes besides its names, lists, terms and blob.
+pub(crate) const RECORD_BYTES: usize = 48;
+
+impl Record {
+    /// The blob that follows the record, if one does.
+    pub fn shape(&self) -> Option<Shape> {
+        let Self::Queue(_, event) = self else { return None };
+        match *event {
+            Event::Enqueue { shape, .. } | Event::Restore { shape, .. } => Some(shape),
+            Event::Return { note, .. } | Event::Die { note, .. } => note.shape(),
+            Event::Annotate { len, .. } => Note::Text(len).shape(),
+            _ => None,
+        }
+    }
+}
+
+/// A record as it was read.
+pub(crate) struct Logged<'a> {
+    pub record: Record,
+    /// Where its blob lies, or would.
+    pub blob_at: Position,
+    pub end: Position,
+    blob: &'a [u8],
+}
+
+impl<'a> Logged<'a> {
+    pub fn parts(&self) -> Option<Parts<'a>> {
+        self.record.shape().map(|shape| Parts::stored(Blob { at: self.blob_at, shape }, self.blob))
+    }
+}
+
+/// The records in the body of a frame. After one that is malformed, there are no more.
+pub(crate) struct Records<'a> {
+    rest: &'a [u8],
+    end: Position,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(body: &'a [u8], at: Position) -> Self {
+        Self { rest: body, end: at.plus(body.len()) }
+    }
+
+    pub fn of(frame: &Frame<'a>) -> Self {
+        Self::new(frame.body(), frame.at.plus(FRAME_HEADER))
+    }
+
+    fn reached(&self) -> Position {
+        Position(self.end.0 - self.rest.len() as u64)
+    }
+
+    #[inline]
+    fn decode(&mut self) -> Option<Logged<'a>> {
+        let record: Record = codec::decode(&mut self.rest)?;
+        let blob_at = self.reached();
+        let blob = self.rest.split_off(..record.shape().map_or(0, Shape::len))?;
+        Some(Logged { record, blob_at, end: self.reached(), blob })
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Logged<'a>, &'static str>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            return None;
+        }
+        Some(self.decode().ok_or_else(|| {
+            self.rest = &[];
+            "a record is malformed"
+        }))
+    }
+}
