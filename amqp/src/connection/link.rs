@@ -1,0 +1,61 @@
+//! What a connection's channels share: who the client is, and the work gathered in this turn.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use walq::{Lease, Outcome, Pending, Transaction};
+
+use super::handshake::Client;
+use crate::channel::Publication;
+use crate::output::Output;
+use crate::refusal::Result;
+use crate::topology::{ConnectionId, Topology};
+
+pub(crate) struct Link {
+    pub topology: Arc<Topology>,
+    pub id: ConnectionId,
+    pub client: Client,
+    pub out: Output,
+    /// Gives the connection another turn.
+    pub waker: Waker,
+    /// The latest publish that awaits a confirm. Once it is durable, so are those before it.
+    pub unconfirmed: Option<Pending>,
+    /// A publish that met a full disk and cannot be nacked, and its channel. No input is taken
+    /// until it is stored.
+    pub stalled: Option<(u16, Publication)>,
+    settlements: Option<Transaction>,
+}
+
+impl Link {
+    pub fn new(topology: Arc<Topology>, out: Output, waker: Waker) -> Self {
+        Self {
+            id: topology.next_connection(),
+            topology,
+            client: Client::default(),
+            out,
+            waker,
+            unconfirmed: None,
+            stalled: None,
+            settlements: None,
+        }
+    }
+
+    /// Takes effect at the next [`Self::submit_settlements`].
+    pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
+        let settlements = self.settlements.get_or_insert_with(|| {
+            let mut transaction = self.topology.store.transaction();
+            // An ack for a message whose queue was deleted is no reason to fail the others.
+            transaction.allow_lost();
+            transaction
+        });
+        settlements.settle(lease, outcome);
+    }
+
+    /// AMQP has no reply to an ack, so nobody waits for these to reach the disk.
+    pub fn submit_settlements(&mut self) -> Result {
+        if let Some(settlements) = self.settlements.take() {
+            settlements.submit()?;
+        }
+        Ok(())
+    }
+}

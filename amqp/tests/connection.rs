@@ -1,0 +1,217 @@
+//! What no well-behaved client library would send, and logins from other machines.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
+use std::time::Duration;
+
+use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, gen_frame, parse_frame};
+use amq_protocol::protocol::{
+    AMQPClass, BasicProperties, basic, channel, confirm, connection, queue, tx,
+};
+use walq::sim::{Fault, Op, SimDisk};
+use walq::{Options, Store};
+use walq_amqp::{ServerOptions, Users};
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+macro_rules! method {
+    ($channel:expr, $class:ident, $module:ident::$name:ident { $($field:ident: $value:expr),* }) => {{
+        #[allow(clippy::needless_update)]
+        let method = $module::$name { $($field: $value.into(),)* ..Default::default() };
+        encode(AMQPFrame::Method($channel, AMQPClass::$class($module::AMQPMethod::$name(method))))
+    }};
+}
+
+fn encode(frame: AMQPFrame) -> Vec<u8> {
+    gen_frame(&frame)(Vec::new().into()).expect("a valid frame").write
+}
+
+fn store_on(disk: &SimDisk) -> Store {
+    let store = Options::new().disk(disk.clone()).open("store").expect("the store opens");
+    store.queue("q").expect("the queue is made");
+    store
+}
+
+fn store() -> Store {
+    store_on(&SimDisk::new(0))
+}
+
+fn login(user: &str, password: &str) -> Vec<u8> {
+    let response = format!("\0{user}\0{password}");
+    [
+        b"AMQP\0\0\x09\x01".to_vec(),
+        method!(0, Connection, connection::StartOk { mechanism: "PLAIN", response: response }),
+        method!(0, Connection, connection::TuneOk {}),
+        method!(0, Connection, connection::Open { virtual_host: "/" }),
+        method!(1, Channel, channel::Open {}),
+    ]
+    .concat()
+}
+
+fn publish_header(channel: u16, body_size: u64) -> Vec<u8> {
+    let properties = BasicProperties::default();
+    let header = AMQPContentHeader { class_id: basic::CLASS_ID, body_size, properties };
+    let publish = method!(channel, Basic, basic::Publish { routing_key: "q" });
+    [publish, encode(AMQPFrame::Header(channel, header))].concat()
+}
+
+fn publish(body: &[u8]) -> Vec<u8> {
+    [publish_header(1, body.len() as u64), encode(AMQPFrame::Body(1, body.into()))].concat()
+}
+
+fn frames(mut bytes: &[u8]) -> Vec<AMQPFrame> {
+    let mut frames = Vec::new();
+    while !bytes.is_empty() {
+        let (rest, frame) = parse_frame(bytes).expect("the server sends only valid frames");
+        frames.push(frame);
+        bytes = rest;
+    }
+    frames
+}
+
+/// The replies to a guest who logs in, opens channel 1 and sends `input`.
+fn replies(store: &Store, input: &[Vec<u8>]) -> Vec<AMQPFrame> {
+    let input = [login("guest", "guest"), input.concat()].concat();
+    frames(&ServerOptions::new().converse(store, LOOPBACK, &input).expect("the store works"))
+}
+
+fn close_code(replies: &[AMQPFrame]) -> Option<u16> {
+    replies.iter().find_map(|frame| match frame {
+        AMQPFrame::Method(_, AMQPClass::Connection(connection::AMQPMethod::Close(close))) => {
+            Some(close.reply_code)
+        }
+        _ => None,
+    })
+}
+
+fn confirmed(replies: &[AMQPFrame]) -> u64 {
+    let tags = replies.iter().filter_map(|frame| match frame {
+        AMQPFrame::Method(_, AMQPClass::Basic(basic::AMQPMethod::Ack(ack))) => {
+            Some(ack.delivery_tag)
+        }
+        _ => None,
+    });
+    tags.max().unwrap_or(0)
+}
+
+#[test]
+fn guest_logs_in_only_from_loopback_and_configured_users_from_anywhere() {
+    let options = ServerOptions::new().users(Users::new().user("app", "secret"));
+    for (user, password, peer, refusal) in [
+        ("guest", "guest", "127.0.0.1", None),
+        ("guest", "guest", "::1", None),
+        ("guest", "guest", "::ffff:127.0.0.1", None),
+        ("guest", "guest", "192.0.2.1", Some(403)),
+        ("guest", "guest", "::ffff:192.0.2.1", Some(403)),
+        ("guest", "guest", "2001:db8::1", Some(403)),
+        ("app", "secret", "192.0.2.1", None),
+        ("app", "", "192.0.2.1", Some(403)),
+        ("app", "secrets", "127.0.0.1", Some(403)),
+    ] {
+        let (store, input) = (store(), [login(user, password), publish(b"m")].concat());
+        let replies = options.converse(&store, peer.parse().unwrap(), &input).unwrap();
+        assert_eq!(close_code(&frames(&replies)), refusal, "{user} from {peer}");
+        assert_eq!(store.queue("q").unwrap().stats().ready, u64::from(refusal.is_none()));
+    }
+}
+
+#[test]
+fn another_protocol_is_told_which_one_is_spoken() {
+    let replies = ServerOptions::new().converse(&store(), LOOPBACK, b"GET / HTTP/1.1\r\n\r\n");
+    assert_eq!(replies.unwrap(), b"AMQP\0\0\x09\x01");
+}
+
+#[test]
+fn broken_framing_closes_the_connection_with_its_code() {
+    let mut nested = Vec::new();
+    for _ in 0..1000 {
+        nested = [&b"\x01kF"[..], &(nested.len() as u32).to_be_bytes(), &nested].concat();
+    }
+    let declare =
+        [&b"\0\x32\0\x0a\0\0\x01q\0"[..], &(nested.len() as u32).to_be_bytes(), &nested].concat();
+    let deep =
+        [&b"\x01\0\x01"[..], &(declare.len() as u32).to_be_bytes(), &declare, b"\xce"].concat();
+    let body = |bytes: &[u8]| encode(AMQPFrame::Body(1, bytes.into()));
+
+    for (case, input, code) in [
+        ("a frame that claims 4 GiB", vec![b"\x03\0\x01\xff\xff\xff\xff".to_vec()], 501),
+        ("a wrong end marker", vec![b"\x08\0\0\0\0\0\0\0".to_vec()], 501),
+        ("tables nested a thousand deep", vec![deep], 501),
+        ("a body longer than announced", vec![publish_header(1, 1), body(b"12")], 501),
+        ("a body with no publish", vec![body(b"m")], 505),
+        ("a method inside a publish", vec![publish_header(1, 1), publish(b"m")], 505),
+        ("a channel that is not open", vec![method!(2, Basic, basic::Qos {})], 504),
+        ("a channel opened twice", vec![method!(1, Channel, channel::Open {})], 504),
+        ("a channel past the limit", vec![method!(2048, Channel, channel::Open {})], 530),
+        ("a method only servers send", vec![method!(1, Basic, basic::QosOk {})], 503),
+        ("immediate", vec![method!(1, Basic, basic::Publish { immediate: true })], 540),
+    ] {
+        let store = store();
+        assert_eq!(close_code(&replies(&store, &input)), Some(code), "{case}");
+        assert_eq!(store.queue("q").unwrap().stats().ready, 0, "{case}");
+    }
+}
+
+#[test]
+fn publishes_that_are_never_committed_are_bounded() {
+    let mut input = vec![publish(&[0; 100_000]); 1400];
+    input.insert(0, method!(1, Tx, tx::Select {}));
+    assert_eq!(close_code(&replies(&store(), &input)), Some(506));
+}
+
+#[test]
+fn damaged_conversations_get_valid_replies_and_leave_nothing_leased() {
+    let conversation = [
+        method!(1, Confirm, confirm::Select {}),
+        method!(1, Queue, queue::Declare { auto_delete: true }),
+        method!(1, Queue, queue::Bind { exchange: "amq.topic", routing_key: "#" }),
+        publish(b"first"),
+        publish(b"second"),
+        method!(1, Basic, basic::Get { queue: "q" }),
+        method!(1, Basic, basic::Consume { queue: "q" }),
+        method!(1, Basic, basic::Nack { delivery_tag: 1u64 }),
+        method!(1, Queue, queue::Delete {}),
+    ]
+    .concat();
+    for seed in 0..500 {
+        let (mut random, mut damaged) = (fastrand::Rng::with_seed(seed), conversation.clone());
+        for _ in 0..random.usize(1..4) {
+            damaged[random.usize(..conversation.len())] = random.u8(..);
+        }
+        let store = store();
+        assert_ne!(close_code(&replies(&store, &[damaged])), Some(541), "seed {seed}");
+        assert!(store.queues().iter().all(|queue| queue.stats().leased == 0), "seed {seed}");
+    }
+}
+
+#[test]
+fn confirmed_messages_survive_a_power_cut() {
+    let disk = SimDisk::new(0);
+    let store = store_on(&disk);
+    let mut input = vec![publish(b"m"); 100];
+    input.insert(0, method!(1, Confirm, confirm::Select {}));
+    assert_eq!(confirmed(&replies(&store, &input)), 100);
+    disk.power_cut();
+    drop(store);
+    assert_eq!(store_on(&disk).queue("q").unwrap().stats().ready, 100);
+}
+
+#[test]
+fn nothing_is_confirmed_when_the_sync_fails() {
+    let disk = SimDisk::new(0);
+    let store = store_on(&disk);
+    replies(&store, &[]);
+    disk.inject(Op::Sync, 0, Fault::Error);
+    let replies = replies(&store, &[method!(1, Confirm, confirm::Select {}), publish(b"m")]);
+    assert_eq!((confirmed(&replies), close_code(&replies)), (0, Some(541)));
+}
+
+#[test]
+fn client_that_never_finishes_the_handshake_is_dropped() {
+    let options = ServerOptions::new().handshake_timeout(Duration::from_millis(50));
+    let server = options.start(&store(), "127.0.0.1:0").unwrap();
+    let mut client = TcpStream::connect(server.address()).unwrap();
+    client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    client.write_all(b"AMQP").unwrap();
+    assert_eq!(client.read(&mut [0]).unwrap(), 0);
+}
