@@ -1,1 +1,0 @@
-//! The walq command line.

@@ -1,0 +1,13 @@
+//! Runs the `walq` binary as a user would.
+
+#![allow(clippy::unwrap_used)]
+
+mod acting;
+mod basics;
+mod damage;
+mod fixture;
+mod history;
+mod live;
+mod looking;
+mod transfer;
+mod work;
