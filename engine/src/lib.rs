@@ -1,7 +1,8 @@
-//! A durable message queue that a Rust program embeds like SQLite.
+#![doc = include_str!("guide.md")]
 #![forbid(unsafe_code)]
 
 // From the top down; each layer knows only those below it:
+//   worker      with typed: conveniences, built on the public API alone
 //   api, audit  what callers hold
 //   runtime     the lock, the threads, opening and closing
 //   decide      commands: what a call does, as records
@@ -35,7 +36,10 @@ pub mod sim;
 mod state;
 mod stats;
 mod time;
+#[cfg(feature = "serde")]
+mod typed;
 mod words;
+mod worker;
 
 pub use api::consumer::Consumer;
 pub use api::lease::Lease;
@@ -56,4 +60,7 @@ pub use message::{DeadLetter, Death, Enqueued, Message, MessageInfo, Outcome};
 pub use runtime::Chore;
 pub use select::Select;
 pub use stats::{ConsumerStats, QueueStats, Recovery, StoreStats, TornTail, Totals};
+#[cfg(feature = "serde")]
+pub use typed::TypedQueue;
 pub use words::{ExchangeKind, Overflow, Reason, State};
+pub use worker::{Failure, Job, Stopper, Worker};
