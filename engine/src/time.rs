@@ -53,7 +53,9 @@ pub(crate) struct Now {
 
 impl Now {
     pub fn time(self) -> Time {
-        Time(self.wall.as_secs().saturating_mul(1000)).plus_ms(self.wall.subsec_millis().into())
+        let time = Time(self.wall.as_secs().saturating_mul(1000));
+        // However far a clock is turned, `NEVER` does not come.
+        time.plus_ms(self.wall.subsec_millis().into()).min(Time(Time::NEVER.0 - 1))
     }
 
     /// The first time at which all of `span` will have passed.
