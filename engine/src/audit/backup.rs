@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::disk::Access;
 use crate::log::files::FileInfo;
 use crate::log::folder::{Folder, Listing, Name};
-use crate::log::frame::{FileHeader, SEAL};
+use crate::log::frame::SEAL;
 use crate::log::mark::Mark;
 use crate::log::space::Space;
 use crate::runtime::{Snapshot, write_parts};
@@ -35,19 +35,11 @@ impl Store {
         for (file, info) in files.iter().zip(&anchor.files) {
             copy(&*core.log.files.handle(file)?, &folder, info, durable)?;
         }
-        folder.sync()?;
         let sizes = crate::log::space::Sizes { budget: None, ..core.log.space.sizes };
         let space = Space::new(folder.clone(), sizes, &Listing::new());
         let mut rng = fastrand::Rng::with_seed(core.disk.entropy());
-        write_parts(&space, (Name::Catalog, 0), FileHeader::salt(&mut rng), image.catalog())?;
-        folder.sync()?;
-        write_parts(
-            &space,
-            (Name::Checkpoint, 0),
-            FileHeader::salt(&mut rng),
-            image.checkpoint(anchor),
-        )?;
-        folder.sync()?;
+        write_parts(&space, (Name::Catalog, &mut 0), &mut rng, image.catalog())?;
+        write_parts(&space, (Name::Checkpoint, &mut 0), &mut rng, image.checkpoint(anchor))?;
         // Had the store closed, another process could have recycled the files under the copy.
         if core.is_closed() { folder.remove(Name::Checkpoint).and(core.check()) } else { Ok(()) }
     }

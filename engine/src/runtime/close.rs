@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Core;
+use super::room::unless_full;
+use crate::Result;
 use crate::decide::{Change, Halt, STEP};
 use crate::state::entry::Ending;
-use crate::{Error, Result};
 
 impl Core {
     /// The first call closes the store. Later ones wait for it, and give the same result.
@@ -45,7 +46,7 @@ impl Core {
             self.reclaim(true)
         })();
         // Without room, the next open ends the leases as a crash would; nothing is lost.
-        released.or_else(|error| if matches!(error, Error::Full) { Ok(()) } else { Err(error) })
+        unless_full(released)
     }
 
     fn last_change<T>(&self, command: impl Fn(&mut Change) -> Result<T, Halt>) -> Result<T> {

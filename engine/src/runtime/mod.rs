@@ -6,7 +6,6 @@
 
 mod chores;
 mod close;
-mod compact;
 mod deliver;
 mod fetch;
 pub mod line;
@@ -38,7 +37,7 @@ pub(crate) use deliver::{Delivery, Origin, Request};
 pub(crate) use fetch::{describe, error_text};
 use line::Lines;
 pub(crate) use open::lock;
-use reclaim::{Reclaimer, Trigger};
+use reclaim::{Churn, Reclaimer, Trigger};
 pub(crate) use reclaim::{Snapshot, write_parts};
 
 pub(crate) struct Core {
@@ -169,7 +168,7 @@ impl Core {
             self.log.poison(Error::invalid(format!("internal error: {fault}")));
         }
         let receipt = Receipt { end: tail.end(), gate: session.ids_reserved_at, behind, owed };
-        let reclaim = trigger.fires(tail.appended(), state.freed_bytes);
+        let reclaim = trigger.fires(Churn { appended: tail.appended(), freed: state.freed_bytes });
         drop(tail);
         let sooner = stepped || state.next_deadline() < *alarm;
         *alarm = state.next_deadline().min(*alarm);

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::chores::Crew;
 use super::reclaim::{Reclaimer, Trigger};
 use super::recover::{Recovered, is_store};
+use super::room::unless_full;
 use super::{Core, Inner};
 use crate::clock::{Clock, difference_ms};
 use crate::decide::{Change, Session};
@@ -145,10 +146,7 @@ impl Core {
             Ok(())
         };
         let _ = self.try_change(false, resume);
-        match self.catch_up() {
-            Ok(()) | Err(Error::Full) => {}
-            Err(error) => return Err(error),
-        }
+        unless_full(self.catch_up())?;
         let (store, recovery) = (self.log.files.folder.path.display(), &self.recovery);
         if let Some(torn) = &recovery.torn_tail {
             tracing::warn!(file = %torn.path.display(), offset = torn.offset, "cut a torn tail from the log");
