@@ -2,7 +2,9 @@
 
 use amq_protocol::frame::parsing::parse_raw_frame;
 use amq_protocol::frame::{AMQPFrame, AMQPFrameType, ProtocolVersion, frame_len, parse_frame};
-use amq_protocol::protocol::{AMQPClass, AMQPHardError as Hard, channel, connection, constants};
+use amq_protocol::protocol::{
+    AMQPClass, AMQPHardError as Hard, basic, channel, connection, constants,
+};
 
 use super::handshake::Handshake;
 use super::{Connection, Phase};
@@ -60,6 +62,12 @@ impl Connection {
         }
         frame.validate().map_err(|error| Refusal::new(error.hard_error(), error.to_string()))?;
         match frame {
+            // The codec drops this field, which follows the frame's header and the method's ids.
+            AMQPFrame::Method(_, AMQPClass::Basic(basic::AMQPMethod::Qos(_)))
+                if bytes[11..15] != [0; 4] =>
+            {
+                refuse!(Hard::NOTIMPLEMENTED, "prefetch_size!=0")
+            }
             AMQPFrame::Method(_, AMQPClass::Connection(method)) => self.on_connection(method)?,
             AMQPFrame::Method(id, method) => self.on_channel(id, Input::Method(method), *cause)?,
             AMQPFrame::Header(id, header) => {

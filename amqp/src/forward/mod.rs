@@ -24,7 +24,6 @@ const WINDOW: usize = 256;
 const WINDOW_BYTES: usize = 16 << 20;
 /// How often `stop` and the leases in flight are looked at.
 const TICK: Duration = Duration::from_millis(50);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stopping forwarder waits for confirms, which saves sending those messages again.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -153,13 +152,10 @@ impl Run<'_> {
 
     /// Forwards over one connection, until done or in trouble.
     fn session(&mut self) -> walq::Result<Result<(), Trouble>> {
-        let connect =
-            async { timeout(CONNECT_TIMEOUT, Remote::connect(self.to.uri.clone())).await };
-        let remote = match self.attend(connect, &[], Duration::ZERO)? {
+        let remote = match self.attend(Remote::connect(self.to.uri.clone()), &[], Duration::ZERO)? {
+            Some(Ok(remote)) => remote,
+            Some(Err(trouble)) => return Ok(Err(trouble)),
             None => return Ok(Ok(())),
-            Some(Err(_)) => return Ok(Err(Trouble::Outage("connecting timed out".into()))),
-            Some(Ok(Err(trouble))) => return Ok(Err(trouble)),
-            Some(Ok(Ok(remote))) => remote,
         };
         let mut ending = Ok(());
         while ending.is_ok() && !self.is_done()? {
@@ -168,7 +164,7 @@ impl Run<'_> {
                 ending = self.send(leases, &remote)?;
             }
         }
-        let _ = self.runtime.block_on(async { timeout(STOP_GRACE, remote.close()).await });
+        self.runtime.block_on(remote.close());
         Ok(ending)
     }
 

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
 
 use amq_protocol::protocol::{AMQPErrorKind, AMQPHardError as Hard, AMQPSoftError as Soft};
 use amq_protocol::uri::AMQPUri;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, ErrorKind};
+use tokio::time::timeout;
 use walq::Lease;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -14,6 +16,10 @@ use super::Forwarder;
 use crate::properties;
 
 const ID_HEADER: &str = "x-walq-id";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A node whose queue has lost its leader still sends heartbeats; another node may do better.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the broker made of one message.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +71,10 @@ pub(super) struct Remote {
 
 impl Remote {
     pub async fn connect(uri: AMQPUri) -> Result<Self, Trouble> {
+        within(CONNECT_TIMEOUT, "connecting", Self::open(uri)).await
+    }
+
+    async fn open(uri: AMQPUri) -> Result<Self, Trouble> {
         let properties =
             ConnectionProperties::default().with_connection_name("walq forward".into());
         let connection = Connection::connect_uri(uri, properties).await?;
@@ -75,11 +85,15 @@ impl Remote {
 
     pub async fn close(self) {
         // Everything has been confirmed or released, so there is nothing that this could lose.
-        let _ = self.connection.close(200, "OK".into()).await;
+        let _ = timeout(CLOSE_TIMEOUT, self.connection.close(200, "OK".into())).await;
     }
 
     /// Publishes all of `leases` without waiting, then collects a verdict for each.
     pub async fn publish(&self, leases: &[Lease], to: &Forwarder) -> Result<Vec<Verdict>, Trouble> {
+        within(CONFIRM_TIMEOUT, "waiting for confirms", self.round_trip(leases, to)).await
+    }
+
+    async fn round_trip(&self, leases: &[Lease], to: &Forwarder) -> Result<Vec<Verdict>, Trouble> {
         let mandatory = BasicPublishOptions { mandatory: true, ..Default::default() };
         let ids: Vec<_> = leases.iter().map(stable_id).collect();
         let (mut confirms, mut unsent) = (Vec::new(), None);
@@ -120,10 +134,18 @@ impl Remote {
     }
 }
 
+async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = Result<T, Trouble>>,
+) -> Result<T, Trouble> {
+    timeout(limit, work).await.unwrap_or_else(|_| Err(Trouble::Outage(format!("{what} timed out"))))
+}
+
 /// The same on every attempt. Many stores feed one cluster and all count from the same first id,
 /// so the id alone would not do.
 fn stable_id(lease: &Lease) -> String {
-    let enqueued = lease.enqueued_at().duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    let enqueued = lease.enqueued_at().duration_since(UNIX_EPOCH).unwrap_or_default();
     let mut hash = Xxh3::new();
     for part in [&enqueued.as_millis().to_be_bytes(), lease.queue().as_bytes(), lease.body()] {
         hash.update(part);

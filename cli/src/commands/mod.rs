@@ -5,10 +5,12 @@ mod dead;
 mod declare;
 mod enqueue;
 mod exchange;
+mod forward;
 mod lease;
 mod list;
 mod log;
 mod manage;
+mod serve;
 mod stats;
 mod transfer;
 mod work;
@@ -85,6 +87,10 @@ pub enum Command {
     /// Declare, bind, list or delete exchanges
     #[command(subcommand)]
     Exchange(exchange::Command),
+    /// Serve the store to AMQP 0-9-1 clients, as RabbitMQ would
+    Serve(serve::Args),
+    /// Send a queue's messages on to a RabbitMQ broker, and print how many
+    Forward(forward::Args),
     /// Print the transitions that the log still holds
     Log(log::Args),
     /// Tell what happened to a message, even after it has gone
@@ -141,6 +147,8 @@ impl Command {
             Self::Resume { queue } => context.call(Request::Pause(queue, false)),
             Self::Delete(args) => args.run(context),
             Self::Exchange(command) => exchange::run(command, context),
+            Self::Serve(args) => serve::run(args, context),
+            Self::Forward(args) => forward::run(args, context),
             Self::Log(args) => log::run(args, context),
             Self::History(args) => log::history(args, context),
             Self::Export(args) => args.run(context),

@@ -1,0 +1,67 @@
+//! `walq serve`: the AMQP front.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use walq_amqp::{ServerOptions, Tls, Users};
+
+use crate::context::Context;
+use crate::output::note;
+use crate::signals::Stop;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Listen for AMQP 0-9-1 clients here
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
+    amqp: SocketAddr,
+    /// Serve Prometheus metrics at http://ADDR/metrics
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// A file of name:password lines. Without it, only guest logs in, and only from loopback
+    #[arg(long, value_name = "FILE", env = "WALQ_USERS_FILE")]
+    users: Option<PathBuf>,
+    /// Speak AMQP over TLS, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM private key for --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Turn away clients past this many
+    #[arg(long, value_name = "N", default_value_t = ServerOptions::DEFAULT_MAX_CONNECTIONS)]
+    max_connections: usize,
+}
+
+pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
+    let mut options = ServerOptions::new().max_connections(args.max_connections);
+    if let Some(path) = &args.users {
+        options = options.users(Users::read(path)?);
+    }
+    if let Some((chain, key)) = args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
+        options = options.tls(Tls::read(chain, key)?);
+    }
+    // The usual soft limit, 1024, would let clients take the descriptors that the store needs.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        note(format_args!("cannot raise the limit on open files: {error}"));
+    }
+
+    crate::logging::to_stderr();
+    let stop = Stop::install()?;
+    let held = context.hold(true)?;
+    let server = options.start(held.store(), args.amqp).context(args.amqp)?;
+    if let Some(address) = args.metrics {
+        let address = crate::metrics::serve(held.store(), address)?;
+        note(format_args!("serving metrics at http://{address}/metrics"));
+    }
+    if !args.amqp.ip().is_loopback() && args.users.is_none() {
+        note("without --users, no client on another machine can log in");
+    }
+    let scheme = if args.tls_cert.is_some() { "amqps" } else { "amqp" };
+    note(format_args!("listening at {scheme}://{}", server.address()));
+
+    stop.wait();
+    drop(server);
+    Ok(held.close()?)
+}
