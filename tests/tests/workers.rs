@@ -240,7 +240,9 @@ fn it_ends_with_the_error_that_keeps_it_from_working() -> Test {
             eventually(|| running.is_finished() || !queue.stats().consumers.is_empty());
             running
         };
-        assert_err!(joined(start(&rig.jobs, 0)), Error::Invalid { .. });
+        for concurrency in [0, usize::MAX] {
+            assert_err!(joined(start(&rig.jobs, concurrency)), Error::Invalid { .. });
+        }
 
         let running = start(&rig.store.queue("doomed")?, 3);
         rig.store.delete_queue("doomed")?;

@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 use super::{Failure, Job, Stopper, Worker, keeper::Keeper, unless_lost};
 use crate::{Consumer, Error, Lease, Outcome, Pending, Result, Store, Transaction};
 
+/// Every thread or task is started at the outset, so this bounds the worker's memory.
+const MAX_CONCURRENCY: usize = 10_000;
+
 pub(super) struct Crew {
     pub(super) consumer: Arc<Consumer>,
     store: Store,
@@ -21,8 +24,8 @@ pub(super) struct Crew {
 
 impl Crew {
     pub(super) fn start(worker: &Worker) -> Result<Self> {
-        if worker.concurrency == 0 {
-            let reason = "a worker's concurrency must be at least 1".into();
+        if !(1..=MAX_CONCURRENCY).contains(&worker.concurrency) {
+            let reason = format!("a worker's concurrency must be from 1 to {MAX_CONCURRENCY}");
             return Err(Error::Invalid { reason });
         }
         let mut crew = Self {

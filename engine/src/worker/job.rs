@@ -8,7 +8,8 @@ use crate::{Lease, Message, Outcome, Queue};
 
 /// One message in the hands of a [`Worker`](crate::Worker)'s handler.
 ///
-/// It can be read like a [`Lease`]. Settling it is left to the worker.
+/// It can be read like a [`Lease`]. Settling it is left to the worker. A task that keeps its job
+/// after it has returned keeps one of the worker's places occupied, so copy out what is needed.
 #[derive(Debug)]
 pub struct Job(pub(super) Arc<Shared>);
 
@@ -56,6 +57,21 @@ impl Deref for Job {
 ///
 /// Any error or string converts into a failure that nacks, so `?` means "try again after the
 /// backoff".
+///
+/// ```
+/// # use std::time::Duration;
+/// use walq::Failure;
+///
+/// fn judge(status: u16) -> Result<(), Failure> {
+///     match status {
+///         200..300 => Ok(()),
+///         429 => Err(Failure::later(Duration::from_secs(60))),
+///         400..500 => Err(Failure::reject(format!("HTTP {status}"))),
+///         _ => Err(format!("HTTP {status}").into()),
+///     }
+/// }
+/// # Ok::<(), walq::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Failure(pub(super) Outcome);
 

@@ -78,7 +78,7 @@ impl Worker {
         self
     }
 
-    /// How many messages it handles at once. It never leases more than that.
+    /// How many messages it handles at once, from 1 to 10,000. It never leases more than that.
     pub fn concurrency(mut self, handlers: usize) -> Self {
         self.concurrency = handlers;
         self

@@ -15,7 +15,7 @@ impl Worker {
     /// # Errors
     ///
     /// Whatever keeps it from leasing or settling, such as a closed or failed store or a deleted
-    /// queue. A concurrency of zero is [`Invalid`](crate::Error::Invalid).
+    /// queue. A concurrency out of range is [`Invalid`](crate::Error::Invalid).
     pub fn run(self, handler: impl Fn(&Job) -> Result<(), Failure> + Sync) -> Result<()> {
         let crew = Crew::start(&self)?;
         thread::scope(|scope| {
