@@ -222,6 +222,18 @@ impl Lease {
 
     /// Turns the lease into a token with which any process can settle it. It then lasts until its
     /// deadline, even across restarts.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = walq::Store::open(dir.path())?;
+    /// # let jobs = store.queue("jobs")?;
+    /// # jobs.enqueue("job")?;
+    /// let token = jobs.lease()?.detach()?;
+    /// store.close()?;
+    ///
+    /// walq::Store::open(dir.path())?.ack(token)?;
+    /// # Ok::<(), walq::Error>(())
+    /// ```
     pub fn detach(self) -> Result<Token> {
         block_on(self.0.grant.origin.core.extend(Mode::Blocking, self.token(), None, true))?;
         Ok(self.token())

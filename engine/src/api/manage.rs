@@ -22,6 +22,16 @@ impl Queue {
     }
 
     /// Its counts; all zero once it has been deleted.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let jobs = walq::Store::open(dir.path())?.queue("jobs")?;
+    /// jobs.enqueue_batch(["first", "second"])?;
+    /// jobs.lease()?.ack()?;
+    /// let stats = jobs.stats();
+    /// assert_eq!((stats.ready, stats.totals.acked), (1, 1));
+    /// # Ok::<(), walq::Error>(())
+    /// ```
     pub fn stats(&self) -> QueueStats {
         let (now, id) = (self.core().clock.read(0).time(), self.origin.queue.id);
         let inner = self.core().look();
@@ -118,6 +128,17 @@ impl Queue {
     /// A letter that dies again meanwhile is not replayed twice.
     ///
     /// It commits in steps, so after an error or a crash, some may have been replayed.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let jobs = walq::Store::open(dir.path())?.queue("jobs")?;
+    /// jobs.enqueue(walq::Message::new("job").key("job-1"))?;
+    /// jobs.lease()?.reject("no such customer")?;
+    ///
+    /// assert_eq!(jobs.replay_dead(walq::Select::keys(["job-1"]))?, 1);
+    /// assert_eq!(jobs.lease()?.attempt(), 1);
+    /// # Ok::<(), walq::Error>(())
+    /// ```
     pub fn replay_dead(&self, select: Select) -> Result<u64> {
         let replay = |change: &mut Change, ids| {
             _ = change.event(self.origin.queue.id, Event::Replay { ids }, None)
@@ -137,6 +158,15 @@ impl Queue {
     }
 
     /// Deletes one message if it is delayed, ready or held, and says whether it was.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let jobs = walq::Store::open(dir.path())?.queue("jobs")?;
+    /// let day = std::time::Duration::from_secs(86_400);
+    /// let reminder = jobs.enqueue(walq::Message::new("still there?").delay(day))?;
+    /// assert!(jobs.cancel(reminder.id)?);
+    /// # Ok::<(), walq::Error>(())
+    /// ```
     pub fn cancel(&self, id: MessageId) -> Result<bool> {
         self.remove(Scope::Waiting, Select::ids([id]), Removal::Cancelled).map(|count| count > 0)
     }

@@ -98,6 +98,16 @@ impl Options {
 
     /// The most that all the store's files may take; at least 1 MiB. At the budget, enqueueing
     /// gives [`Error::Full`], and the store can still be drained. Default: none.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// let jobs = walq::Options::new().max_disk_bytes(8 << 20).open(dir.path())?.queue("jobs")?;
+    /// let photo = vec![0; 1 << 20];
+    /// while jobs.enqueue(photo.clone()).is_ok() {}
+    /// assert!(matches!(jobs.enqueue(photo), Err(walq::Error::Full)));
+    /// jobs.lease()?.ack()?; // draining goes on
+    /// # Ok::<(), walq::Error>(())
+    /// ```
     pub fn max_disk_bytes(self, bytes: u64) -> Self {
         Self { max_disk_bytes: Some(bytes), ..self }
     }

@@ -120,6 +120,14 @@ impl Queue {
 
         /// Adds messages, all or none, for the price of one sync.
         ///
+        /// ```
+        /// # let dir = tempfile::tempdir().unwrap();
+        /// # let jobs = walq::Store::open(dir.path())?.queue("jobs")?;
+        /// let sent = jobs.enqueue_batch(["first", "second"])?;
+        /// assert!(sent[0].id < sent[1].id);
+        /// # Ok::<(), walq::Error>(())
+        /// ```
+        ///
         /// # Errors
         ///
         /// As [`enqueue`](Self::enqueue).
@@ -158,6 +166,16 @@ impl Queue {
 
         /// Acks the leases that still hold, for the price of one sync, and names those that were
         /// lost.
+        ///
+        /// ```
+        /// # let dir = tempfile::tempdir().unwrap();
+        /// # let jobs = walq::Store::open(dir.path())?.queue("jobs")?;
+        /// # jobs.enqueue_batch(["first", "second"])?;
+        /// let leases = jobs.try_lease_batch(256)?;
+        /// let lost = jobs.ack_batch(leases)?;
+        /// assert!(lost.is_empty());
+        /// # Ok::<(), walq::Error>(())
+        /// ```
         fn ack_batch / ack_batch_async(&self, leases: impl IntoIterator<Item = Lease>) -> Result<Vec<MessageId>> {
             |mode| self.ack_all(mode, Vec::from_iter(leases))
         }

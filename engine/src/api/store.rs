@@ -121,6 +121,14 @@ impl Store {
 
     /// Creates a queue, or replaces all the settings of one that exists.
     ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = walq::Store::open(dir.path())?;
+    /// store.declare("jobs", walq::QueueConfig::new().max_attempts(4))?;
+    /// assert_eq!(store.queue("jobs")?.config()?.max_attempts, 4);
+    /// # Ok::<(), walq::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Invalid`] or [`Error::TooLarge`] for a name or a setting that cannot be used.

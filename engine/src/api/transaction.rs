@@ -218,6 +218,21 @@ impl Transaction {
 /// [`wait`](Self::wait). When one is confirmed, so are all that were submitted before it.
 ///
 /// If it is dropped, the transaction is synced within a few milliseconds all the same.
+///
+/// ```
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let store = walq::Store::open(dir.path())?;
+/// # let jobs = store.queue("jobs")?;
+/// let submit = |body: &str| {
+///     let mut step = store.transaction();
+///     step.enqueue(&jobs, body);
+///     step.submit()
+/// };
+/// let (first, second) = (submit("first")?, submit("second")?);
+/// second.wait()?;
+/// assert!(first.is_done());
+/// # Ok::<(), walq::Error>(())
+/// ```
 pub struct Pending {
     core: Arc<Core>,
     enqueued: Vec<Enqueued>,

@@ -20,6 +20,18 @@ impl Store {
     ///
     /// Space is not reclaimed meanwhile. A copy that was interrupted refuses to open.
     ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let store = walq::Store::open(dir.path())?;
+    /// # let jobs = store.queue("jobs")?;
+    /// # let elsewhere = tempfile::tempdir().unwrap();
+    /// # let copy = elsewhere.path().join("copy");
+    /// jobs.enqueue("job")?;
+    /// store.backup(&copy)?;
+    /// assert_eq!(walq::Store::open(&copy)?.queue("jobs")?.stats().ready, 1);
+    /// # Ok::<(), walq::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Invalid`](crate::Error::Invalid) if there is a store at `to`.

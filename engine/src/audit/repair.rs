@@ -34,6 +34,19 @@ impl Options {
     /// Messages keep their ids, attempts and state, except that leased ones come back ready. The
     /// keys of acked messages and the queues' totals are not carried over.
     ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let (damaged, salvage) = (dir.path().join("damaged"), dir.path().join("salvage"));
+    /// # walq::Store::open(&damaged)?.queue("jobs")?.enqueue("job")?;
+    /// let repaired = walq::Options::new().repair(&damaged, &salvage)?;
+    /// for (queue, id) in repaired.lost {
+    ///     eprintln!("message {id} of {queue} could not be saved");
+    /// }
+    /// let store = walq::Store::open(&salvage)?;
+    /// # assert_eq!(store.queue("jobs")?.stats().ready, 1);
+    /// # Ok::<(), walq::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Invalid`] if there is a store at `to`. After any other error, remove `to`.

@@ -13,6 +13,16 @@ use crate::state::image::Image;
 use crate::{Options, Position, Result, Store, TornTail};
 
 /// What verifying a store found.
+///
+/// ```
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let store = walq::Store::open(dir.path())?;
+/// # let jobs = store.queue("jobs")?;
+/// jobs.enqueue("job")?;
+/// let verified = store.verify()?;
+/// assert_eq!((verified.messages, verified.damage.len()), (1, 0));
+/// # Ok::<(), walq::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verified {
