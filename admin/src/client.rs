@@ -108,6 +108,10 @@ impl Opener {
     }
 }
 
+fn one_page_only(_: Reply) -> Result<()> {
+    Err(Error::refused("this reply comes in pages, which only `Client::stream` takes"))
+}
+
 enum Reached<T> {
     Holder(Connection),
     Alone(T),
@@ -150,12 +154,7 @@ impl Client {
     /// [`Error::OutcomeUnknown`] if the holder died while it had a change; else why the store
     /// could not be reached, or why it refused.
     pub fn call<T: TryFrom<Reply, Error = Error>>(&mut self, request: Request) -> Result<T> {
-        let mut last = Reply::Done(());
-        self.run(request, &mut |reply| {
-            last = reply;
-            Ok(())
-        })?;
-        last.try_into()
+        self.run(request, &mut one_page_only)?.try_into()
     }
 
     /// Runs a request, and gives each page of its reply to `each`.
@@ -175,7 +174,8 @@ impl Client {
                 Error::Abandoned
             })
         });
-        failure.map_or(result.map_err(E::from), Err)
+        failure.map_or(Ok(()), Err)?;
+        each(result?.try_into()?)
     }
 
     /// Asks the holder, or if there is none runs `alone`, which can read the store without opening
@@ -189,15 +189,10 @@ impl Client {
         request: Request,
         alone: impl Fn(Options, &Path) -> walq::Result<U>,
     ) -> Result<Result<T, U>> {
-        let mut last = Reply::Done(());
-        let mut keep = |reply| {
-            last = reply;
-            Ok(())
-        };
-        match self.run_or(request, &mut keep, alone)? {
-            Some((_, read)) => Ok(Err(read)),
-            None => Ok(Ok(last.try_into()?)),
-        }
+        Ok(match self.run_or(request, &mut one_page_only, alone)? {
+            Ok(reply) => Ok(reply.try_into()?),
+            Err((_, read)) => Err(read),
+        })
     }
 
     /// Closes the store if this client holds it. A later request reaches it again.
@@ -215,9 +210,12 @@ impl Client {
         }
     }
 
-    fn run(&mut self, request: Request, emit: Emit<'_>) -> Result<()> {
+    fn run(&mut self, request: Request, emit: Emit<'_>) -> Result<Reply> {
         let open = |options: Options, path: &Path| options.open(path);
-        let Some((request, store)) = self.run_or(request, emit, open)? else { return Ok(()) };
+        let (request, store) = match self.run_or(request, emit, open)? {
+            Ok(reply) => return Ok(reply),
+            Err(unheld) => unheld,
+        };
         let held = Held::new(&store);
         let mut session = Session::new(Arc::clone(&held.host), false);
         let result = session.run(request, emit);
@@ -232,9 +230,9 @@ impl Client {
         mut request: Request,
         emit: Emit<'_>,
         alone: impl Fn(Options, &Path) -> walq::Result<T>,
-    ) -> Result<Option<(Request, T)>> {
+    ) -> Result<Result<Reply, (Request, T)>> {
         if let Some(Link::Local(session, _)) = &mut self.link {
-            return session.run(request, emit).map(|()| None);
+            return session.run(request, emit).map(Ok);
         }
         let mut cuts = 0;
         loop {
@@ -242,13 +240,13 @@ impl Client {
                 Some(Link::Remote(connection)) => connection,
                 _ => match self.opener.reach(&alone)? {
                     Reached::Holder(connection) => connection,
-                    Reached::Alone(value) => return Ok(Some((request, value))),
+                    Reached::Alone(value) => return Ok(Err((request, value))),
                 },
             };
             match connection.exchange(&mut request, emit)? {
                 Ending::Answered(result) => {
                     self.link = Some(Link::Remote(connection));
-                    return result.map(|()| None);
+                    return result.map(Ok);
                 }
                 Ending::NotRun => {}
                 Ending::Cut if !request.is_repeatable() => return Err(Error::OutcomeUnknown),

@@ -21,7 +21,7 @@ pub(crate) struct Connection {
 
 /// How an exchange with the holder ended.
 pub(crate) enum Ending {
-    Answered(Result<()>),
+    Answered(Result<Reply>),
     /// The holder is gone, and the request changed nothing.
     NotRun,
     /// The holder is gone, and may have run the request.
@@ -67,13 +67,13 @@ impl Connection {
         }
         loop {
             match self.framer.receive(&self.stream) {
-                Ok(Answer::Reply(reply)) => {
+                Ok(Answer::Page(reply)) => {
                     if let Reply::Records(page) = &reply {
                         request.resume_after(page);
                     }
                     emit(reply)?;
                 }
-                Ok(Answer::Done) => return Ok(Ending::Answered(Ok(()))),
+                Ok(Answer::Done(reply)) => return Ok(Ending::Answered(Ok(reply))),
                 Ok(Answer::Failed(why)) => return Ok(Ending::Answered(Err(Error::Refused(why)))),
                 Ok(Answer::Leaving) => return Ok(Ending::NotRun),
                 Err(_) => return Ok(Ending::Cut),

@@ -48,7 +48,7 @@ impl fmt::Display for Error {
                 match cause {
                     Some(cause) => write!(f, ", whose operator socket is of no use: {cause}"),
                     None => f.write_str(
-                        ", which serves no operator socket; stop it, or add \
+                        ", which serves no operator socket, or is still opening it; stop it, or add \
                          `let _admin = walq_admin::serve(&store)?;` where it opens the store",
                     ),
                 }

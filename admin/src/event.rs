@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 use serde::Serialize;
-use walq::{MessageId, Reason, Store, Transition, TransitionKind};
+use walq::{MessageId, Position, Reason, Store, Transition, TransitionKind, Transitions};
 
 use crate::{Result, Text, Time};
 
@@ -76,26 +76,46 @@ pub struct LogPage {
     pub end: u64,
 }
 
-impl LogPage {
+/// Reads the log a page at a time. Between pages it keeps its place, so that the store holds on to
+/// what it has yet to read, within the store's own bound.
+#[derive(Default)]
+pub(crate) struct LogReader(Option<Transitions>);
+
+impl LogReader {
+    /// A reader that holds on to all of the log that is left.
+    #[cfg(feature = "history")]
+    pub fn at_start(store: &Store) -> Self {
+        Self(store.transitions(store.first_position()).ok())
+    }
+
     /// Reads from a position, or from the oldest that is kept, waiting up to `wait` at the end.
-    pub(crate) fn read(store: &Store, from: Option<u64>, wait: Duration) -> Result<Self> {
+    pub fn page(&mut self, store: &Store, from: Option<u64>, wait: Duration) -> Result<LogPage> {
         let end = store.end_position().get();
         let mut start = from.map_or_else(|| store.first_position(), Into::into);
-        loop {
-            let read = store.transitions(start).and_then(|mut log| Ok((log.read(wait)?, log)));
-            match read {
-                Err(walq::Error::Reclaimed { oldest }) if oldest > start => start = oldest,
-                Err(error) => return Err(error.into()),
-                Ok((transitions, log)) => {
-                    return Ok(Self {
-                        reclaimed: from.is_some_and(|from| from < start.get()),
-                        events: transitions.into_iter().map(Into::into).collect(),
-                        next: log.position().get(),
-                        end,
-                    });
+        let mut reclaimed = false;
+        let (transitions, next) = loop {
+            match self.read(store, start, wait) {
+                Err(walq::Error::Reclaimed { oldest }) if oldest > start => {
+                    (start, reclaimed) = (oldest, from.is_some());
                 }
+                read => break read?,
             }
-        }
+        };
+        let events = transitions.into_iter().map(Into::into).collect();
+        Ok(LogPage { reclaimed, events, next: next.get(), end })
+    }
+
+    fn read(
+        &mut self,
+        store: &Store,
+        from: Position,
+        wait: Duration,
+    ) -> walq::Result<(Vec<Transition>, Position)> {
+        let kept = self.0.take().filter(|log| log.position() == from);
+        let mut log = kept.map_or_else(|| store.transitions(from), Ok)?;
+        let page = (log.read(wait)?, log.position());
+        self.0 = Some(log);
+        Ok(page)
     }
 }
 

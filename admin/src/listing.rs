@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 use bincode::{Decode, Encode};
 use walq::{MessageId, MessageInfo, Queue, Reason, Select, State};
 
-use crate::{Record, Result, Text, Time, session::Emit};
+use crate::{Record, Reply, Result, Text, Time, session::Emit};
 
 /// A page is sent once it weighs this much.
 const PAGE_BYTES: usize = 256 << 10;
@@ -144,11 +144,11 @@ pub(crate) fn export(queues: &[Queue], after: MessageId) -> Result<impl Iterator
     }))
 }
 
-/// Sends records in pages of bounded size.
+/// Sends records in pages of bounded size, but for the last, which it gives.
 pub(crate) fn send_pages(
     records: impl Iterator<Item = walq::Result<impl Into<Record>>>,
     emit: Emit<'_>,
-) -> Result<()> {
+) -> Result<Reply> {
     let (mut page, mut weight) = (Vec::new(), 0);
     for record in records {
         let record: Record = record?.into();
@@ -160,5 +160,5 @@ pub(crate) fn send_pages(
             weight = 0;
         }
     }
-    emit(page.into())
+    Ok(page.into())
 }

@@ -180,11 +180,11 @@ impl Server {
                     if listing && self.is_leaving() {
                         return Err(walq::Error::Closed.into());
                     }
-                    framer.send(&mut out, &Answer::Reply(reply)).map_err(|_| Error::Abandoned)
+                    framer.send(&mut out, &Answer::Page(reply)).map_err(|_| Error::Abandoned)
                 }),
             };
             let last = match result {
-                Ok(()) => Answer::Done,
+                Ok(reply) => Answer::Done(reply),
                 Err(Error::Store(walq::Error::Closed)) if listing => Answer::Leaving,
                 // How far it got is not known. Hanging up says just that.
                 Err(Error::Store(walq::Error::Closed) | Error::Abandoned) => return Ok(()),

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use walq::{Lease, MessageInfo, Outcome, Queue, QueueConfig, State, Store, Token};
 
 use crate::{
-    Changes, Draft, Error, Exchange, Job, LogPage, Record, Reply, Request, Result, Scope, Sent,
-    Settings, Settlement, Shown, Stats, Text, Time, Verdict,
+    Changes, Draft, Error, Exchange, Job, Record, Reply, Request, Result, Scope, Sent, Settings,
+    Settlement, Shown, Stats, Text, Time, Verdict,
+    event::LogReader,
     history::History,
     listing::{export, send_pages},
 };
@@ -19,7 +20,7 @@ use crate::{
 /// No request waits longer for something to happen, so none keeps the holder from closing.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-/// Takes a reply, or one page of it.
+/// Takes each page of a reply but the last.
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(Reply) -> Result<()>;
 
 /// What all the sessions on one store share.
@@ -43,14 +44,15 @@ pub(crate) struct Session {
     /// The leases of a worker. Each must last just as long as the worker's process: for the holder
     /// that is a plain lease; for another process, a detached one that is nacked if it hangs up.
     taken: HashMap<Token, Option<Lease>>,
+    log: LogReader,
 }
 
 impl Session {
     pub fn new(host: Arc<Host>, remote: bool) -> Self {
-        Self { host, remote, taken: HashMap::new() }
+        Self { host, remote, taken: HashMap::new(), log: LogReader::default() }
     }
 
-    pub fn run(&mut self, request: Request, emit: Emit<'_>) -> Result<()> {
+    pub fn run(&mut self, request: Request, emit: Emit<'_>) -> Result<Reply> {
         let host = Arc::clone(&self.host);
         let store = &host.store;
         let find = |name: &str| find_queue(store, name);
@@ -58,7 +60,7 @@ impl Session {
             Some(name) => find(&name).map(|queue| vec![queue]),
             None => Ok(store.queues()),
         };
-        let reply: Reply = match request {
+        Ok(match request {
             Request::Declare(name, changes) => vec![declare(&host, &name, changes)?].into(),
             Request::Settings(name) => {
                 one_or_all(name)?.iter().map(Settings::of).collect::<Result<Vec<_>>>()?.into()
@@ -67,7 +69,7 @@ impl Session {
             Request::Pause(name, false) => find(&name)?.resume()?.into(),
             Request::Delete(name) => store.delete_queue(find(&name)?.name())?.into(),
             Request::Enqueue(name, draft, bodies) => {
-                return enqueue(&store.queue(&name)?, &draft, &bodies, emit);
+                enqueue(&store.queue(&name)?, &draft, &bodies, emit)?
             }
             Request::Publish(exchange, key, draft, body) => {
                 let sent = store.publish(&exchange, &key, draft.with_body(body))?;
@@ -78,15 +80,13 @@ impl Session {
                 let record = |(token, message): (_, MessageInfo)| {
                     Ok(Record { token: Some(Text(token)), ..message.into() })
                 };
-                return send_pages(leases.map(record), emit);
+                send_pages(leases.map(record), emit)?
             }
             Request::Take(name, wait) => self.take(&find(&name)?, wait)?.into(),
             Request::Settle(tokens, settlement) => self.settle(&tokens, settlement)?.into(),
             Request::Stats(name) => Stats::of(store, &one_or_all(name)?).into(),
             Request::Show(id) => Box::new(show(store, id)?).into(),
-            Request::List(chosen) => {
-                return send_pages(chosen.messages(&find(&chosen.queue)?)?, emit);
-            }
+            Request::List(chosen) => send_pages(chosen.messages(&find(&chosen.queue)?)?, emit)?,
             Request::Ids(chosen) => {
                 let ids =
                     chosen.messages(&find(&chosen.queue)?)?.map(|message| Ok(message?.id.get()));
@@ -116,17 +116,16 @@ impl Session {
                 names.dedup();
                 let named = names.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
                 let queues = if named.is_empty() { store.queues() } else { named };
-                return send_pages(export(&queues, after.into())?, emit);
+                send_pages(export(&queues, after.into())?, emit)?
             }
             Request::CheckImport(records) => check_import(store, records).into(),
             Request::Import(records) => import(store, records)?.into(),
             Request::Backup(path) => store.backup(path)?.into(),
             Request::Verify => Verdict::from(store.verify()?).into(),
-            Request::Log(from, wait) => LogPage::read(store, from, wait.min(LONGEST_WAIT))?.into(),
+            Request::Log(from, wait) => self.log.page(store, from, wait.min(LONGEST_WAIT))?.into(),
             Request::KeepHistory(retention) => host.history.keep(retention)?.into(),
             Request::History(id, key) => host.history.story(id, key.as_deref())?.into(),
-        };
-        emit(reply)
+        })
     }
 
     /// Fails the attempts of a worker that hung up without settling them.
@@ -213,15 +212,16 @@ fn declare(host: &Host, name: &str, changes: Changes) -> Result<Settings> {
 
 /// A batch is all or nothing, but how the bodies came to share one is chance. So one that is refused
 /// is halved until the first body that does not fit is found.
-fn enqueue(queue: &Queue, draft: &Draft, bodies: &[Vec<u8>], emit: Emit<'_>) -> Result<()> {
+fn enqueue(queue: &Queue, draft: &Draft, bodies: &[Vec<u8>], emit: Emit<'_>) -> Result<Reply> {
     use walq::Error::{Full, QueueFull, TooLarge};
     match queue.enqueue_batch(bodies.iter().map(|body| draft.with_body(body.clone()))) {
         Err(Full | QueueFull { .. } | TooLarge { .. }) if bodies.len() > 1 => {
             let (front, back) = bodies.split_at(bodies.len() / 2);
-            enqueue(queue, draft, front, emit)?;
+            let sent = enqueue(queue, draft, front, emit)?;
+            emit(sent)?;
             enqueue(queue, draft, back, emit)
         }
-        sent => emit(sent?.into_iter().map(Sent::from).collect::<Vec<_>>().into()),
+        sent => Ok(sent?.into_iter().map(Sent::from).collect::<Vec<_>>().into()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! What travels on the socket.
 //!
 //! Each side first sends [`GREETING`]. Then the client sends one request at a time, and the holder
-//! answers with any number of [`Answer::Reply`] and one other [`Answer`]. Each is a frame: a
+//! answers with any number of [`Answer::Page`] and one other [`Answer`]. Each is a frame: a
 //! little-endian `u32` length, then that much bincode.
 //!
 //! The holder runs a request only once it has the whole frame. So a client knows that a request did
@@ -21,8 +21,9 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 
 #[derive(Encode, Decode)]
 pub(crate) enum Answer {
-    Reply(Reply),
-    Done,
+    Page(Reply),
+    /// The last page comes with the end, so that a holder cannot die between the two.
+    Done(Reply),
     Failed(String),
     /// The holder is letting go of the store, and has made no change that it has not answered.
     Leaving,

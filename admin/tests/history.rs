@@ -40,6 +40,10 @@ impl App {
     fn reclaim(&self) {
         let end = self.store.end_position();
         (0..20).for_each(|n| self.process(&format!("{end}-{n}")));
+        // A history that is being kept holds on to the log until it has read it.
+        if self.dir.path().join("admin.sock").exists() {
+            self.story("").unwrap();
+        }
         self.store.checkpoint().unwrap();
         assert!(self.store.first_position() > end);
     }
@@ -60,10 +64,19 @@ fn history_outlives_the_log_and_lasts_for_its_retention() {
     app.process("order-42");
     assert_eq!(app.kinds("order-4"), ["enqueued", "leased", "acked"]);
     app.reclaim();
+    assert_eq!(app.story("order-42").unwrap().gaps, []);
     app.clock.advance(DAY - Duration::from_secs(1));
     assert_eq!(app.kinds("order-42"), ["enqueued", "leased", "acked"]);
     app.clock.advance(Duration::from_secs(2));
     assert_eq!(app.kinds("order-42"), [""; 0]);
+}
+
+#[test]
+fn history_misses_nothing_when_a_checkpoint_comes_before_it_has_read() {
+    let (app, _admin) = App::new();
+    (0..20).for_each(|n| app.process(&n.to_string()));
+    app.store.checkpoint().unwrap();
+    assert_eq!(app.kinds("0"), ["enqueued", "leased", "acked"]);
 }
 
 #[test]

@@ -9,15 +9,21 @@
 //! | `t` time, id | nothing; when to see whether the message can be forgotten |
 //! | `g` serial number | a [`Gap`] |
 
-use std::{path::Path, time::Duration};
+use std::{
+    io,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
 
 use bincode::{Decode, Encode, config};
 use sled::Batch;
 use walq::Store;
 
-use crate::{Error, Event, Gap, LogPage, Result, Story, Time, values::millis};
+use crate::{Error, Event, Gap, Result, Story, Time, event::LogReader, values::millis};
 
 const CURSOR: &[u8] = b"c";
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const EXPIRY_STEP: usize = 1024;
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
@@ -34,6 +40,7 @@ pub(super) struct Index {
     store: Store,
     db: sled::Db,
     cursor: Cursor,
+    log: LogReader,
 }
 
 impl From<sled::Error> for Error {
@@ -43,8 +50,8 @@ impl From<sled::Error> for Error {
 }
 
 impl Index {
-    pub fn open(store: &Store, folder: &Path) -> Result<Self> {
-        let db = sled::Config::new().path(folder).cache_capacity(8 << 20).open()?;
+    pub fn open(store: &Store, folder: &Path, log: LogReader) -> Result<Self> {
+        let db = open_db(folder)?;
         let week = Duration::from_secs(7 * 24 * 3600);
         let new =
             Cursor { position: None, serial: 0, last_event: None, retention_ms: millis(week) };
@@ -52,7 +59,7 @@ impl Index {
         if cursor.position > Some(store.end_position().get()) {
             return Err(Error::refused("it is ahead of the log, so it belongs to another store"));
         }
-        Ok(Self { store: store.clone(), db, cursor })
+        Ok(Self { store: store.clone(), db, cursor, log })
     }
 
     pub fn position(&self) -> Option<u64> {
@@ -69,7 +76,8 @@ impl Index {
     /// Takes in one page of the log. Gives whether there was one.
     pub fn feed(&mut self) -> Result<bool> {
         let mut cursor = self.cursor.clone();
-        let page = LogPage::read(&self.store, Some(cursor.position.unwrap_or(0)), Duration::ZERO)?;
+        let page =
+            self.log.page(&self.store, Some(cursor.position.unwrap_or(0)), Duration::ZERO)?;
         if cursor.position == Some(page.next) {
             return Ok(false);
         }
@@ -162,6 +170,22 @@ impl Index {
         self.db.apply_batch(batch)?;
         self.cursor = cursor;
         Ok(())
+    }
+}
+
+/// The last holder's threads can keep sled's lock for a moment after it has let go of the store.
+/// sled reports a lock that is taken as an I/O error of no particular kind.
+fn open_db(folder: &Path) -> sled::Result<sled::Db> {
+    let start = Instant::now();
+    loop {
+        match sled::Config::new().path(folder).cache_capacity(8 << 20).open() {
+            Err(sled::Error::Io(error))
+                if error.kind() == io::ErrorKind::Other && start.elapsed() < LOCK_TIMEOUT =>
+            {
+                thread::sleep(Duration::from_millis(10));
+            }
+            opened => return opened,
+        }
     }
 }
 

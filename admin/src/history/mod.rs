@@ -17,7 +17,7 @@ use std::{
 use parking_lot::Mutex;
 use walq::Store;
 
-use crate::{Error, Result, Story};
+use crate::{Error, Result, Story, event::LogReader};
 use index::Index;
 
 /// How often the log is looked at once the index has caught up.
@@ -87,9 +87,10 @@ impl History {
             ));
         }
         let (tasks, queue) = mpsc::channel();
-        let store = self.store.clone();
+        // The log that a crash left unread must not be reclaimed while the index opens.
+        let (store, log) = (self.store.clone(), LogReader::at_start(&self.store));
         let thread = thread::Builder::new().name("walq-history".to_owned());
-        let thread = thread.spawn(move || feed(&store, &queue)).map_err(Error::refused)?;
+        let thread = thread.spawn(move || feed(&store, log, &queue)).map_err(Error::refused)?;
         Ok(feeder.insert((tasks, thread)).0.clone())
     }
 }
@@ -115,18 +116,18 @@ fn broken(store: &Store, cause: impl std::fmt::Display) -> Error {
     ))
 }
 
-fn open(store: &Store) -> Result<Index> {
+fn open(store: &Store, log: LogReader) -> Result<Index> {
     let folder = folder(store);
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
     made.map_err(|error| broken(store, error))?;
-    Index::open(store, &folder).map_err(|error| broken(store, error))
+    Index::open(store, &folder, log).map_err(|error| broken(store, error))
 }
 
 /// Feeds the index and runs tasks on it. After a failure it rests until a task gives cause to try
 /// again.
-fn feed(store: &Store, tasks: &mpsc::Receiver<Task>) {
+fn feed(store: &Store, log: LogReader, tasks: &mpsc::Receiver<Task>) {
     let warn = |error: &Error| tracing::warn!(%error, "the history is not being kept");
-    let mut index = open(store).inspect_err(warn).ok();
+    let mut index = open(store, log).inspect_err(warn).ok();
     while !store.is_closed() {
         let wait = match index.as_mut().map(|index| Ok(index.feed()? | index.expire()?)) {
             Some(Ok(true)) => Duration::ZERO,
@@ -140,7 +141,9 @@ fn feed(store: &Store, tasks: &mpsc::Receiver<Task>) {
         };
         match (tasks.recv_timeout(wait), &mut index) {
             (Ok(task), Some(index)) => task(Ok(index)),
-            (Ok(task), None) => task(open(store).map(|opened| index.insert(opened))),
+            (Ok(task), None) => {
+                task(open(store, LogReader::default()).map(|opened| index.insert(opened)))
+            }
             (Err(RecvTimeoutError::Timeout), _) => {}
             (Err(RecvTimeoutError::Disconnected), _) => break,
         }
