@@ -103,8 +103,10 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let time = humantime::parse_rfc3339(text).map(Self::from);
-        time.map_err(|_| format!("{text:?} is not a UTC time like 2030-01-31T09:00:00Z"))
+        match chrono::DateTime::parse_from_rfc3339(text) {
+            Ok(time) => Ok(Self(time.timestamp_millis().try_into().unwrap_or(0))),
+            Err(_) => Err(format!("{text:?} is not an RFC 3339 time like 2030-01-31T09:00:00Z")),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading lines as they arrive, on a thread that works ahead of the store.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader, Read, Write},
     sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     thread,
     time::Duration,
@@ -14,40 +14,64 @@ use crate::signals::Stop;
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_PER_BATCH: usize = 4;
 
-/// Parsed lines, and the number of each.
-pub struct Batch<T> {
-    pub items: Vec<T>,
-    pub numbers: Vec<u64>,
-    bytes: usize,
+/// Some lines, back to back in one buffer. An allocation for each, freed by another thread than
+/// made it, would have the two threads queue for the allocator's lock.
+#[derive(Default)]
+pub struct Batch {
+    pub bytes: Vec<u8>,
+    /// The number of each line, and how many of the bytes are its.
+    lines: Vec<(u64, usize)>,
 }
 
-impl<T> Batch<T> {
-    fn new() -> Self {
-        Self { items: Vec::new(), numbers: Vec::new(), bytes: 0 }
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// The number in the input of the line at `index`.
+    pub fn number(&self, index: usize) -> Option<u64> {
+        self.lines.get(index).map(|&(number, _)| number)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut rest = &self.bytes[..];
+        self.lines.iter().filter_map(move |&(number, len)| Some((number, rest.split_off(..len)?)))
+    }
+
+    /// Short lines cost more in bookkeeping than in bytes.
+    fn weight(&self) -> usize {
+        self.bytes.len() + 64 * self.len()
     }
 }
 
+/// Appends what a line stands for to a buffer. A line that adds nothing is left out.
+pub type Convert = Box<dyn Fn(&[u8], &mut Vec<u8>) -> Result<()> + Send>;
+
+pub fn verbatim() -> Convert {
+    Box::new(|line, buffer| Ok(buffer.write_all(line)?))
+}
+
 /// The non-empty lines of an input, without their LF or CRLF or a leading byte-order mark.
-pub struct Lines<T> {
-    chunks: Receiver<Result<Batch<T>>>,
+pub struct Lines {
+    chunks: Receiver<Result<Batch>>,
     /// An error that waits until the lines before it have been handed out.
     failure: Option<anyhow::Error>,
     stop: Stop,
 }
 
-impl<T: Send + 'static> Lines<T> {
-    /// `parse` may leave a line out. A bad or overlong line ends the input with its number.
+impl Lines {
+    /// A bad or overlong line ends the input with its number.
     pub fn read(
         input: impl Read + Send + 'static,
         max_line_bytes: u64,
         stop: Stop,
-        parse: impl Fn(&[u8]) -> Result<Option<T>> + Send + 'static,
+        convert: Convert,
     ) -> Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(CHUNKS_PER_BATCH);
         thread::Builder::new().spawn(move || {
-            let mut chunk = Batch::new();
+            let mut chunk = Batch::default();
             let reader = BufReader::with_capacity(CHUNK_BYTES, input);
-            if let Err(error) = split(reader, max_line_bytes, parse, &mut chunk, &sender) {
+            if let Err(error) = split(reader, max_line_bytes, &convert, &mut chunk, &sender) {
                 let _ = sender.send(Ok(chunk));
                 let _ = sender.send(Err(error));
             }
@@ -56,7 +80,7 @@ impl<T: Send + 'static> Lines<T> {
     }
 
     /// Waits for a line, and gives it with those that have arrived behind it. `None` is the end.
-    pub fn next_batch(&mut self) -> Result<Option<Batch<T>>> {
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         self.failure.take().map_or(Ok(()), Err)?;
         let mut batch = loop {
             ensure!(!self.stop.requested(), "interrupted before the end of the input");
@@ -66,14 +90,13 @@ impl<T: Send + 'static> Lines<T> {
                 Err(RecvTimeoutError::Disconnected) => return Ok(None),
             }
         };
-        while batch.bytes < CHUNKS_PER_BATCH * CHUNK_BYTES
+        while batch.weight() < CHUNKS_PER_BATCH * CHUNK_BYTES
             && let Ok(chunk) = self.chunks.try_recv()
         {
             match chunk {
                 Ok(chunk) => {
-                    batch.items.extend(chunk.items);
-                    batch.numbers.extend(chunk.numbers);
-                    batch.bytes += chunk.bytes;
+                    batch.bytes.extend(chunk.bytes);
+                    batch.lines.extend(chunk.lines);
                 }
                 Err(error) => self.failure = Some(error),
             }
@@ -82,25 +105,20 @@ impl<T: Send + 'static> Lines<T> {
     }
 }
 
-fn split<T>(
+fn split(
     mut reader: BufReader<impl Read>,
     max_line_bytes: u64,
-    parse: impl Fn(&[u8]) -> Result<Option<T>>,
-    chunk: &mut Batch<T>,
-    sender: &SyncSender<Result<Batch<T>>>,
+    convert: &Convert,
+    chunk: &mut Batch,
+    sender: &SyncSender<Result<Batch>>,
 ) -> Result<()> {
     const BOM: &[u8] = "\u{feff}".as_bytes();
-    // Short lines cost more in bookkeeping than in bytes.
-    const LINE_OVERHEAD: usize = 64;
     let max_raw_bytes = max_line_bytes.saturating_add((BOM.len() + "\r\n".len()) as u64);
     let mut raw = Vec::new();
     for number in 1.. {
         // Nothing is held back while the next read might wait.
-        let hand_over = chunk.bytes >= CHUNK_BYTES || !reader.buffer().contains(&b'\n');
-        if hand_over
-            && !chunk.items.is_empty()
-            && sender.send(Ok(std::mem::replace(chunk, Batch::new()))).is_err()
-        {
+        let hand_over = chunk.weight() >= CHUNK_BYTES || !reader.buffer().contains(&b'\n');
+        if hand_over && !chunk.lines.is_empty() && sender.send(Ok(std::mem::take(chunk))).is_err() {
             break;
         }
         raw.clear();
@@ -114,18 +132,19 @@ fn split<T>(
             if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
                 bail!("the input is UTF-16; convert it first, as with `iconv -f UTF-16 -t UTF-8`");
             }
+            if !raw.ends_with(b"\n") && line.contains(&b'\r') {
+                bail!("the lines end in CR alone; convert them first, as with `tr '\\r' '\\n'`");
+            }
             line = line.strip_prefix(BOM).unwrap_or(line);
         }
         ensure!(
             line.len() as u64 <= max_line_bytes,
             "line {number} is longer than {max_line_bytes} bytes; see --max-body-bytes"
         );
-        if !line.is_empty()
-            && let Some(item) = parse(line).with_context(|| format!("line {number}"))?
-        {
-            chunk.items.push(item);
-            chunk.numbers.push(number);
-            chunk.bytes += line.len() + LINE_OVERHEAD;
+        let start = chunk.bytes.len();
+        convert(line, &mut chunk.bytes).with_context(|| format!("line {number}"))?;
+        if chunk.bytes.len() > start {
+            chunk.lines.push((number, chunk.bytes.len() - start));
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use walq_admin::{Draft, Headers, Request, Sent, Time};
 
 use crate::{
     context::Context,
-    input::Lines,
+    input::{Lines, verbatim},
     output::{Out, even_if_unread, note},
     parse,
     signals::Stop,
@@ -55,7 +55,7 @@ struct Message {
     /// Deliver no sooner than this from now
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     delay: Option<Duration>,
-    /// Deliver no sooner than this UTC time, such as 2030-01-31T09:00:00Z
+    /// Deliver no sooner than this time, such as 2030-01-31T09:00:00Z
     #[arg(long, value_name = "WHEN", conflicts_with = "delay")]
     at: Option<Time>,
     /// Let it die if it still waits this long after it became due
@@ -111,18 +111,18 @@ fn whole_body(given: Option<OsString>, limit: u64) -> Result<Vec<u8>> {
 
 fn lines(queue: &str, draft: &Draft, context: &mut Context) -> Result<()> {
     let request = |bodies| Request::Enqueue(queue.to_owned(), draft.clone(), bodies);
-    let whole = |line: &[u8]| Ok(Some(line.to_vec()));
     let stop = Stop::install()?;
     // A store that cannot be reached fails the command before it has taken any of its input.
     context.call::<Vec<Sent>>(request(Vec::new()))?;
-    let mut lines = Lines::read(io::stdin(), context.max_body_bytes, stop, whole)?;
+    let mut lines = Lines::read(io::stdin(), context.max_body_bytes, stop, verbatim())?;
     while let Some(batch) = lines.next_batch()? {
+        let bodies = batch.iter().map(|(_, line)| line.to_vec()).collect();
         let mut confirmed = 0;
-        let result = context.client.stream(request(batch.items), |sent: Vec<Sent>| {
+        let result = context.client.stream(request(bodies), |sent: Vec<Sent>| {
             confirmed += sent.len();
             even_if_unread(print(&sent, &mut context.out, context.json))
         });
-        match batch.numbers.get(confirmed) {
+        match batch.number(confirmed) {
             Some(line) => result.with_context(|| format!("stopped at line {line}"))?,
             None => result?,
         }

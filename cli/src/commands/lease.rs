@@ -8,7 +8,7 @@ use walq_admin::{Record, Request, Settlement, Text};
 
 use crate::{
     context::Context,
-    input::Lines,
+    input::{Lines, verbatim},
     output::{note, shorten},
     parse,
     signals::Stop,
@@ -125,17 +125,16 @@ impl Tokens {
         // Even with no token, this finds a mistyped store before any input is taken.
         let mut failures = send(self.tokens)?;
         if from_input {
-            let parse = |line: &[u8]| Ok(token_in(String::from_utf8_lossy(line).trim()));
-            let mut lines = Lines::read(io::stdin(), max_line_bytes, Stop::install()?, parse)?;
+            let mut lines = Lines::read(io::stdin(), max_line_bytes, Stop::install()?, verbatim())?;
             while let Some(batch) = lines.next_batch()? {
                 let mut tokens = Vec::new();
-                for (item, number) in batch.items.into_iter().zip(batch.numbers) {
-                    match item {
-                        Ok(token) => tokens.push(token),
-                        Err(line) => {
-                            note(format!("line {number} holds no token: {line}"));
-                            failures += 1;
-                        }
+                for (number, line) in batch.iter() {
+                    let line = String::from_utf8_lossy(line.trim_ascii());
+                    if let Some(token) = token_in(&line) {
+                        tokens.push(token);
+                    } else if !line.is_empty() {
+                        note(format!("line {number} holds no token: {}", shorten(&line, 60)));
+                        failures += 1;
                     }
                 }
                 failures += send(tokens)?;
@@ -146,15 +145,11 @@ impl Tokens {
     }
 }
 
-/// The token on a line that is not blank, or else the start of that line.
-fn token_in(line: &str) -> Option<Result<Token, String>> {
+fn token_in(line: &str) -> Option<Token> {
     #[derive(serde::Deserialize)]
     struct Leased {
         token: Text<Token>,
     }
-    let token = match line.chars().next()? {
-        '{' => serde_json::from_str::<Leased>(line).ok().map(|leased| leased.token.0),
-        _ => line.trim_matches('"').parse().ok(),
-    };
-    Some(token.ok_or_else(|| shorten(line, 60)))
+    let bare = line.trim_matches('"').parse().ok();
+    bare.or_else(|| Some(serde_json::from_str::<Leased>(line).ok()?.token.0))
 }

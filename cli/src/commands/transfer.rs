@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, Read, Seek},
+    io::{self, Read, Seek, Write},
     path::PathBuf,
     sync::mpsc,
     thread,
@@ -12,7 +12,12 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use walq_admin::{Record, Request};
 
-use crate::{context::Context, input::Lines, output::progress, signals::Stop};
+use crate::{
+    context::Context,
+    input::{Convert, Lines},
+    output::progress,
+    signals::Stop,
+};
 
 const SPOOL: &str = "cannot keep the checked input in the temporary directory ($TMPDIR)";
 
@@ -68,10 +73,11 @@ pub struct Import {
     queue: Option<String>,
 }
 
-/// Checked batches, each with the number of its first line. The input may be a pipe, or may change.
+/// The checked records, kept because the input may be a pipe, or may change.
 struct Spool {
     file: File,
-    batches: u64,
+    /// The number of each batch's first line, and its length in the file.
+    batches: Vec<(u64, usize)>,
     messages: u64,
 }
 
@@ -87,70 +93,75 @@ impl Import {
         context.may_create();
         // A store that cannot be reached fails the command before it has taken any of its input.
         context.call::<Option<(usize, String)>>(Request::CheckImport(Vec::new()))?;
-        let parse = move |line: &[u8]| parse(line, self.queue.as_deref());
-        let lines = Lines::read(input, max_json_bytes(context), stop.clone(), parse)?;
+        let convert: Convert = Box::new(move |line, to| encode(line, self.queue.as_deref(), to));
+        let lines = Lines::read(input, max_json_bytes(context), stop.clone(), convert)?;
         let spool = check(lines, context).context("nothing was imported")?;
         let count = load(spool, &stop, context)?;
         context.out.line(count)
     }
 }
 
-fn parse(line: &[u8], queue: Option<&str>) -> Result<Option<Record>> {
-    match line.trim_ascii_start().first() {
-        None => return Ok(None),
-        Some(b'{') => {}
-        Some(_) => bail!("each line must be one JSON object"),
+/// Turns a line of JSON into the compact form of its record.
+fn encode(line: &[u8], queue: Option<&str>, to: &mut Vec<u8>) -> Result<()> {
+    let line = str::from_utf8(line).context("it is not UTF-8")?;
+    match line.trim_start().chars().next() {
+        None => return Ok(()),
+        Some('{') => {}
+        Some(_) => bail!("each line must be one JSON object (`jq -c '.[]'` splits an array)"),
     }
-    let mut record: Record = serde_json::from_slice(line).map_err(|error| {
+    let mut record: Record = serde_json::from_str(line).map_err(|error| {
         // The parser sees one line at a time, so the line that it names is always the first.
         anyhow!("{}", error.to_string().replace(" at line 1 column ", " at column "))
     })?;
     if let Some(queue) = queue {
         queue.clone_into(&mut record.queue);
     }
-    Ok(Some(record))
+    bincode::encode_into_std_write(&record, to, bincode::config::standard())?;
+    Ok(())
 }
 
-fn check(mut lines: Lines<Record>, context: &mut Context) -> Result<Spool> {
-    let bar = progress("checked", None);
-    let mut writer = BufWriter::with_capacity(1 << 20, tempfile::tempfile().context(SPOOL)?);
-    let (mut batches, mut messages) = (0, 0);
-    while let Some(batch) = lines.next_batch()? {
-        let Some(first_line) = batch.numbers.first() else { continue };
-        let config = bincode::config::standard();
-        bincode::encode_into_std_write((first_line, &batch.items), &mut writer, config)
-            .context(SPOOL)?;
-        batches += 1;
-        messages += batch.items.len() as u64;
-        let bad: Option<(usize, String)> = context.call(Request::CheckImport(batch.items))?;
-        if let Some((index, problem)) = bad {
-            bail!("line {}: {problem}", batch.numbers.get(index).unwrap_or(first_line));
-        }
-        bar.set_position(messages);
+fn decode(mut bytes: &[u8]) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    while !bytes.is_empty() {
+        let (record, read) = bincode::decode_from_slice(bytes, bincode::config::standard())?;
+        records.push(record);
+        bytes = &bytes[read..];
     }
-    let mut file = writer.into_inner().context(SPOOL)?;
-    file.rewind().context(SPOOL)?;
-    Ok(Spool { file, batches, messages })
+    Ok(records)
+}
+
+fn check(mut lines: Lines, context: &mut Context) -> Result<Spool> {
+    let bar = progress("checked", None);
+    let file = tempfile::tempfile().context(SPOOL)?;
+    let mut spool = Spool { file, batches: Vec::new(), messages: 0 };
+    while let Some(batch) = lines.next_batch()? {
+        let Some(first_line) = batch.number(0) else { continue };
+        let request = Request::CheckImport(decode(&batch.bytes)?);
+        if let Some::<(usize, String)>((index, problem)) = context.call(request)? {
+            bail!("line {}: {problem}", batch.number(index).unwrap_or(first_line));
+        }
+        spool.file.write_all(&batch.bytes).context(SPOOL)?;
+        spool.batches.push((first_line, batch.bytes.len()));
+        spool.messages += batch.len() as u64;
+        bar.set_position(spool.messages);
+    }
+    spool.file.rewind().context(SPOOL)?;
+    Ok(spool)
 }
 
 fn load(
-    Spool { file, batches, messages }: Spool,
+    Spool { mut file, batches, messages }: Spool,
     stop: &Stop,
     context: &mut Context,
 ) -> Result<u64> {
-    let (sender, decoded) = mpsc::sync_channel(1);
-    thread::Builder::new().spawn(move || {
-        let mut reader = BufReader::with_capacity(1 << 20, file);
-        let mut next = || bincode::decode_from_reader(&mut reader, bincode::config::standard());
-        (0..batches).try_for_each(|_| sender.send(next()))
-    })?;
     let bar = progress("imported", Some(messages));
-    let mut count = 0;
-    for _ in 0..batches {
-        let (line, records): (u64, Vec<Record>) = decoded.recv()?.context(SPOOL)?;
+    let (mut bytes, mut count) = (Vec::new(), 0);
+    for (line, length) in batches {
         let so_far = || format!("stopped at line {line}, after {count} of {messages} messages");
         ensure!(!stop.requested(), "interrupted: {}", so_far());
-        count += context.call::<u64>(Request::Import(records)).with_context(so_far)?;
+        bytes.resize(length, 0);
+        file.read_exact(&mut bytes).context(SPOOL).with_context(so_far)?;
+        count += context.call::<u64>(Request::Import(decode(&bytes)?)).with_context(so_far)?;
         bar.set_position(count);
     }
     Ok(count)

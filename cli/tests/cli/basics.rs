@@ -123,6 +123,7 @@ fn lines_are_the_same_with_crlf_a_byte_order_mark_or_blanks() {
     assert_eq!(column(&listed, "body"), json!(["a", " b ", "c"]));
     assert_eq!(column(&listed, "id").to_string(), format!("[{}]", ids.replace('\n', ",")));
     walq.feed("enqueue jobs --lines", b"\xff\xfea\0\n\0").fails(1, "UTF-16");
+    walq.feed("enqueue jobs --lines", "a\rb\r").fails(1, "CR alone");
 }
 
 #[test]

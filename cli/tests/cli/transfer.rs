@@ -57,7 +57,7 @@ fn a_bad_line_is_named_and_nothing_is_imported() {
         (json!({"queue": "jobs", "bdoy": "x"}).to_string(), "unknown field `bdoy`"),
         (json!({"queue": "jobs", "body_base64": "!"}).to_string(), "base64"),
         (json!({"queue": "jobs", "body": "x", "state": "dead"}).to_string(), "`reason`"),
-        (json!({"queue": "jobs", "body": "x", "due_at": "soon"}).to_string(), "UTC time"),
+        (json!({"queue": "jobs", "body": "x", "due_at": "soon"}).to_string(), "RFC 3339"),
         (json!({"queue": "jobs", "body": "x", "key": "k".repeat(256)}).to_string(), "too large"),
         (json!({"queue": "q".repeat(256), "body": "x"}).to_string(), "too large"),
     ];
@@ -76,10 +76,11 @@ fn a_bad_line_is_named_and_nothing_is_imported() {
 fn a_line_needs_only_a_queue_and_a_body() {
     let walq = Fixture::new();
     let lines = "\u{feff}{\"queue\":\"a\",\"body\":\"now\"}\r\n \r\n\
-                 {\"queue\":\"a\",\"body\":\"later\",\"due_at\":\"2999-01-01T00:00:00Z\"}";
+                 {\"queue\":\"a\",\"body\":\"later\",\"due_at\":\"2999-01-01 05:30:00+05:30\"}";
     std::fs::write(walq.dir.path().join("input"), lines).unwrap();
     assert_eq!(walq.ok("import input --queue b"), "2");
     assert_eq!(column(&walq.json("list b"), "state"), json!(["ready", "delayed"]));
+    assert_eq!(walq.json("list b")[1]["due_at"], "2999-01-01T00:00:00.000Z");
     walq.run("import missing").fails(1, "missing");
 }
 
