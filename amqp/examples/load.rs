@@ -139,7 +139,10 @@ impl Client {
         self.close()
     }
 
+    /// The channel goes first, or RabbitMQ may drop the last acks.
     fn close(&mut self) -> Result {
+        let close = channel::Close { reply_code: 200, ..Default::default() };
+        self.call(1, AMQPClass::Channel(channel::AMQPMethod::Close(close)))?;
         let close = connection::Close { reply_code: 200, ..Default::default() };
         self.call(0, AMQPClass::Connection(connection::AMQPMethod::Close(close)))
     }

@@ -157,8 +157,11 @@ impl Channel {
     /// False if the queue had nothing ready.
     fn get(&mut self, get: &basic::Get, link: &mut Link) -> Result<bool> {
         let source = link.topology.source(self.queue_name(&get.queue)?, link.id)?;
-        if self.unacked_bytes() >= crate::connection::UNACKED_BYTES {
-            refuse!(Soft::PRECONDITIONFAILED, "too many unacknowledged messages on this channel");
+        if link.unacked_budget == 0 && !get.no_ack {
+            refuse!(
+                Soft::PRECONDITIONFAILED,
+                "too many unacknowledged messages on this connection"
+            );
         }
         let Some(lease) = source.queue.try_lease()? else { return Ok(false) };
         let (delivery_tag, (exchange, routing_key)) = (self.unacked.next_tag(), route(&lease));
@@ -173,20 +176,20 @@ impl Channel {
         if get.no_ack {
             link.settle(lease, Outcome::Ack);
         } else {
-            self.unacked.hold(delivery_tag, lease, None);
+            self.unacked.hold(delivery_tag, lease, None, link);
         }
         Ok(true)
     }
 
-    /// Serves each consumer once, taking the weight of what they hold from `budget`. True if there
-    /// may be more as soon as the output has room. Settlements must have been submitted.
-    pub fn deliver(&mut self, budget: &mut usize, link: &mut Link) -> Result<bool> {
+    /// Serves each consumer once. True if there may be more as soon as the output has room.
+    /// Settlements must have been submitted.
+    pub fn deliver(&mut self, link: &mut Link) -> Result<bool> {
         self.unacked.cancelled.retain(|consumer| Arc::strong_count(consumer) > 1);
         let (mut more, mut last_served, mut index) = (false, None, 0);
         while let Some(subscription) = self.subscriptions.get_mut(index) {
             let allowed = match subscription.no_ack {
                 true => BATCH,
-                false if *budget == 0 => 0,
+                false if link.unacked_budget == 0 => 0,
                 false => BATCH.min(self.global_prefetch.saturating_sub(self.unacked.consumed)),
             };
             let room = if link.out.has_room_for_deliveries() { allowed } else { 0 };
@@ -200,7 +203,6 @@ impl Channel {
             more |= subscription.asks && allowed > 0;
             for lease in leases {
                 last_served = Some(index);
-                *budget = budget.saturating_sub(settle::weight(&lease));
                 self.deliver_to(index, lease, link)?;
             }
             index += 1;
@@ -224,7 +226,7 @@ impl Channel {
         if *no_ack {
             link.settle(lease, Outcome::Ack);
         } else {
-            self.unacked.hold(delivery_tag, lease, Some(consumer.clone()));
+            self.unacked.hold(delivery_tag, lease, Some(consumer.clone()), link);
         }
         Ok(())
     }

@@ -111,20 +111,22 @@ impl Channel {
         })
     }
 
-    /// Settles what is unacknowledged with `outcome`, and cancels the consumers.
-    pub fn close(mut self, outcome: &Outcome, link: &mut Link) -> Result {
+    /// Puts back what is unacknowledged, and cancels the consumers. The attempts count, as on
+    /// RabbitMQ, so that a message which kills its consumers reaches the delivery limit.
+    pub fn close(mut self, link: &mut Link) -> Result {
         self.subscriptions.iter().for_each(Subscription::stop);
         self.roll_back();
-        self.unacked.settle_all(outcome, link);
+        let outcome = match link.stopping {
+            true => Outcome::Release,
+            false => Outcome::Nack("the AMQP channel closed without acknowledging it".into()),
+        };
+        self.unacked.settle_all(&outcome, link);
         let settled = link.submit_settlements();
-        self.subscriptions.iter().for_each(|subscription| subscription.leave(link));
+        // A server that stops must not take auto-delete queues, and their messages, with it.
+        if !link.stopping {
+            self.subscriptions.iter().for_each(|subscription| subscription.leave(link));
+        }
         settled
-    }
-
-    /// What becomes of a delivery whose client went away. The attempt counts, as on RabbitMQ, so
-    /// that a message which kills its consumers reaches the delivery limit.
-    pub fn abandoned() -> Outcome {
-        Outcome::Nack("the AMQP channel closed before the delivery was acknowledged".into())
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) fn failure(requeue: bool) -> Outcome {
 }
 
 /// The memory that holding `lease` takes.
-pub(super) fn weight(lease: &Lease) -> usize {
+fn weight(lease: &Lease) -> usize {
     size_of::<Delivery>() + lease.properties().len() + lease.body().len()
 }
 
@@ -52,7 +52,14 @@ impl Unacked {
         self.last_tag
     }
 
-    pub fn hold(&mut self, tag: u64, lease: Lease, consumer: Option<Arc<Consumer>>) {
+    pub fn hold(
+        &mut self,
+        tag: u64,
+        lease: Lease,
+        consumer: Option<Arc<Consumer>>,
+        link: &mut Link,
+    ) {
+        link.unacked_budget = link.unacked_budget.saturating_sub(weight(&lease));
         self.bytes += weight(&lease);
         self.consumed += usize::from(consumer.is_some());
         self.put_back(Delivery { tag, lease, consumer });

@@ -97,7 +97,7 @@ impl Connection {
         match (&mut self.phase, method) {
             (phase, Close(_)) => {
                 let was_open = matches!(phase, Phase::Open);
-                self.end(Phase::Closed, Channel::abandoned());
+                self.end(Phase::Closed);
                 if was_open {
                     // A client that publishes without confirms and closes has lost nothing.
                     self.link.topology.store.sync()?;
@@ -159,7 +159,7 @@ impl Connection {
     fn close_channel(&mut self, id: u16) -> Result {
         self.confirm()?;
         let Some(channel) = self.channels.remove(&id) else { return Ok(()) };
-        channel.close(&Channel::abandoned(), &mut self.link)
+        channel.close(&mut self.link)
     }
 
     /// Closes one channel, or passes the refusal on if it is for the whole connection.

@@ -23,6 +23,10 @@ pub(crate) struct Link {
     /// A publish that met a full disk and cannot be nacked, and its channel. No input is taken
     /// until it is stored.
     pub stalled: Option<(u16, Publication)>,
+    /// How many more bytes of deliveries may await an ack, as of the last turn.
+    pub unacked_budget: usize,
+    /// The connection ends because the server does, which is no consumer's fault.
+    pub stopping: bool,
     settlements: Option<Transaction>,
 }
 
@@ -36,6 +40,8 @@ impl Link {
             waker,
             unconfirmed: None,
             stalled: None,
+            unacked_budget: super::UNACKED_BYTES,
+            stopping: false,
             settlements: None,
         }
     }

@@ -17,7 +17,6 @@ use std::time::{Duration, Instant};
 use amq_protocol::frame::AMQPFrame;
 use amq_protocol::protocol::connection::{AMQPMethod, Blocked, Close, Unblocked};
 use amq_protocol::protocol::{AMQPHardError as Hard, AMQPSoftError as Soft};
-use walq::Outcome;
 
 use self::handshake::Handshake;
 pub(crate) use self::link::Link;
@@ -34,7 +33,7 @@ const OUTPUT_BYTES: usize = 32 << 20;
 /// Of publishes that are partly received or not yet committed, over all channels.
 const UNFINISHED_BYTES: usize = 128 << 20;
 /// Deliveries pause while the bodies that await an ack come to this much.
-pub(crate) const UNACKED_BYTES: usize = 256 << 20;
+const UNACKED_BYTES: usize = 256 << 20;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest between turns, and so how late a timer may fire.
 const TICK: Duration = Duration::from_millis(400);
@@ -171,14 +170,14 @@ impl Connection {
 
     fn deliver(&mut self) -> Result {
         let unacked = self.channels.values().map(Channel::unacked_bytes).sum();
-        let mut budget = UNACKED_BYTES.saturating_sub(unacked);
+        self.link.unacked_budget = UNACKED_BYTES.saturating_sub(unacked);
         let last = self.last_served;
         for range in [(Excluded(last), Unbounded), (Unbounded, Included(last))] {
             for (id, channel) in self.channels.range_mut(range) {
                 if self.link.out.has_room_for_deliveries() {
                     self.last_served = *id;
                 }
-                self.unfinished_turn |= channel.deliver(&mut budget, &mut self.link)?;
+                self.unfinished_turn |= channel.deliver(&mut self.link)?;
             }
         }
         self.link.submit_settlements()
@@ -192,7 +191,7 @@ impl Connection {
         }
         if self.now.duration_since(self.last_heard) > 2 * interval + TICK {
             tracing::warn!(peer = %self.peer, "an AMQP client missed its heartbeats");
-            self.end(Phase::Closed, Channel::abandoned());
+            self.end(Phase::Closed);
         } else if self.now.duration_since(self.last_heartbeat) >= interval / 2 {
             self.last_heartbeat = self.now;
             self.link.out.frame(&AMQPFrame::Heartbeat)?;
@@ -221,13 +220,14 @@ impl Connection {
         self.link.out.connection(AMQPMethod::Blocked(Blocked { reason: "low on disk".into() }))
     }
 
-    /// Closes the connection because the server is stopping, which is no consumer's fault.
+    /// Closes the connection because the server is stopping.
     pub fn shut_down(&mut self) {
         if !matches!(self.phase, Phase::Open) {
             self.deadline = self.now;
             return;
         }
-        self.end(Phase::Closed, Outcome::Release);
+        self.link.stopping = true;
+        self.end(Phase::Closed);
         let reason = "broker forced connection closure with reason 'shutdown'";
         self.send_close(&Refusal::new(Hard::CONNECTIONFORCED, reason), (0, 0));
     }
@@ -235,7 +235,7 @@ impl Connection {
     /// Closes the connection because of the method with these class and method ids.
     fn refuse(&mut self, refusal: &Refusal, cause: (u16, u16)) {
         tracing::warn!(peer = %self.peer, reason = ?refusal.text().as_str(), "closing an AMQP connection");
-        self.end(Phase::Closing, Channel::abandoned());
+        self.end(Phase::Closing);
         self.send_close(refusal, cause);
     }
 
@@ -247,8 +247,8 @@ impl Connection {
         }
     }
 
-    /// Lets go of everything that the client held, settling its deliveries with `outcome`.
-    fn end(&mut self, next: Phase, outcome: Outcome) {
+    /// Lets go of everything that the client held.
+    fn end(&mut self, next: Phase) {
         let was_open = matches!(std::mem::replace(&mut self.phase, next), Phase::Open);
         self.deadline = self.now + CLOSE_TIMEOUT;
         if !was_open {
@@ -257,7 +257,7 @@ impl Connection {
         self.link.stalled = None;
         let mut result = self.confirm();
         for channel in std::mem::take(&mut self.channels).into_values() {
-            result = result.and(channel.close(&outcome, &mut self.link));
+            result = result.and(channel.close(&mut self.link));
         }
         if let Err(refusal) = result {
             tracing::warn!(reason = ?refusal.text().as_str(), "cannot settle a client's deliveries");
@@ -268,6 +268,6 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.end(Phase::Closed, Channel::abandoned());
+        self.end(Phase::Closed);
     }
 }

@@ -146,7 +146,8 @@ impl Run<'_> {
         // Fails if the store is closed or the queue deleted, which no outage should hide.
         self.queue.config()?;
         let left = self.queue.stats();
-        let empty = left.ready + left.delayed + left.held + left.leased == 0;
+        // Held messages do not count: with nothing else left, they wait behind dead letters.
+        let empty = left.ready + left.delayed + left.leased == 0;
         Ok((self.stop)() || self.to.until_empty && empty)
     }
 

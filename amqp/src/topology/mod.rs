@@ -50,7 +50,13 @@ impl Topology {
             ids: AtomicU64::default(),
         };
         topology.recover_queues()?;
-        topology.recover_exchanges()?;
+        match topology.recover_exchanges() {
+            // Consumers are what will make room, so they must be able to connect.
+            Err(walq::Error::Full) => {
+                tracing::warn!("the store has no room for the amq.* exchanges")
+            }
+            other => other?,
+        }
         Ok(topology.into())
     }
 

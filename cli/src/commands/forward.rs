@@ -6,30 +6,40 @@ use crate::context::Context;
 use crate::signals::Stop;
 
 #[derive(clap::Args)]
+#[command(mut_arg("to", |to| to.required(true)))]
 pub struct Args {
     /// The local queue
     queue: String,
-    /// The broker's amqp:// or amqps:// URL. Keep one with a password in the environment
-    #[arg(long, value_name = "URL", env = "WALQ_FORWARD_URL", hide_env_values = true)]
-    to: String,
-    /// Publish to this exchange instead of the default one
-    #[arg(long, value_name = "NAME")]
-    exchange: Option<String>,
-    /// Publish under this key [default: QUEUE; with --exchange, each message's own]
-    #[arg(long, value_name = "KEY")]
-    routing_key: Option<String>,
+    #[command(flatten)]
+    destination: Destination,
     /// Stop when only dead letters are left
     #[arg(long)]
     until_empty: bool,
 }
 
-pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
-    let mut forwarder = Forwarder::new(&args.to)?
-        .exchange(args.exchange.unwrap_or_default())
-        .until_empty(args.until_empty);
-    if let Some(key) = args.routing_key {
-        forwarder = forwarder.routing_key(key);
+#[derive(clap::Args)]
+pub struct Destination {
+    /// The amqp:// or amqps:// URL to forward to. Keep one with a password in the environment
+    #[arg(long, value_name = "URL", env = "WALQ_FORWARD_URL", hide_env_values = true)]
+    to: Option<String>,
+    /// Forward to this exchange instead of the default one
+    #[arg(long, value_name = "NAME", requires = "to")]
+    exchange: Option<String>,
+    /// Forward under this key [default: the queue's name; with --exchange, each message's own]
+    #[arg(long, value_name = "KEY", requires = "to")]
+    routing_key: Option<String>,
+}
+
+impl Destination {
+    pub fn forwarder(&self) -> anyhow::Result<Forwarder> {
+        let forwarder = Forwarder::new(self.to.as_deref().unwrap_or_default())?
+            .exchange(self.exchange.as_deref().unwrap_or_default());
+        Ok(self.routing_key.iter().fold(forwarder, Forwarder::routing_key))
     }
+}
+
+pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
+    let forwarder = args.destination.forwarder()?.until_empty(args.until_empty);
     crate::logging::to_stderr();
     let stop = Stop::install()?;
     let held = context.hold(false)?;

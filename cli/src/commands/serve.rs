@@ -2,11 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use walq_amqp::{ServerOptions, Tls, Users};
+use walq::Store;
+use walq_amqp::{Forwarder, ServerOptions, Tls, Users};
 
+use super::forward::Destination;
 use crate::context::Context;
 use crate::output::note;
 use crate::signals::Stop;
@@ -31,6 +35,11 @@ pub struct Args {
     /// Turn away clients past this many
     #[arg(long, value_name = "N", default_value_t = ServerOptions::DEFAULT_MAX_CONNECTIONS)]
     max_connections: usize,
+    /// Also forward this queue to the broker that --to names. May be repeated
+    #[arg(long, value_name = "QUEUE", requires = "to")]
+    forward: Vec<String>,
+    #[command(flatten)]
+    destination: Destination,
 }
 
 pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
@@ -41,6 +50,8 @@ pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
     if let Some((chain, key)) = args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
         options = options.tls(Tls::read(chain, key)?);
     }
+    let forwarders = args.forward.iter().map(|queue| Ok((queue, args.destination.forwarder()?)));
+    let forwarders = forwarders.collect::<anyhow::Result<Vec<_>>>()?;
     // The usual soft limit, 1024, would let clients take the descriptors that the store needs.
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
@@ -61,7 +72,28 @@ pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
     let scheme = if args.tls_cert.is_some() { "amqps" } else { "amqp" };
     note(format_args!("listening at {scheme}://{}", server.address()));
 
-    stop.wait();
+    thread::scope(|threads| {
+        for (queue, forwarder) in &forwarders {
+            threads.spawn(|| keep_forwarding(forwarder, held.store(), queue, &stop));
+        }
+        stop.wait();
+    });
     drop(server);
     Ok(held.close()?)
+}
+
+/// An outbox must go on taking messages, so nothing that stops its forwarder stops the server.
+/// The queue may also be one that a client has yet to declare.
+fn keep_forwarding(forwarder: &Forwarder, store: &Store, queue: &str, stop: &Stop) {
+    let mut reported = String::new();
+    while !stop.requested() {
+        let found = store.find_queue(queue).map_err(Into::into);
+        if let Err(error) = found.and_then(|queue| forwarder.run(&queue, || stop.requested())) {
+            if reported != error.to_string() {
+                reported = error.to_string();
+                note(format_args!("cannot forward {queue:?} yet: {reported}"));
+            }
+            thread::sleep(Duration::from_secs(1));
+        }
+    }
 }

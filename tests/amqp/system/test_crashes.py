@@ -95,11 +95,12 @@ def test_only_durable_queues_and_exchanges_outlive_the_server(walq):
     client.wait(lambda: [q["queue"] for q in walq.records("stats")] == ["durable"])
 
 
-def test_stopping_tells_clients_and_does_not_count_their_deliveries(walq):
+def test_stopping_tells_clients_and_costs_no_attempt_and_no_auto_delete_queue(walq):
     client = Broker(walq.serve())
-    queue = client.queue("q", {"x-delivery-limit": 0})
+    queue = client.queue("q", {"x-delivery-limit": 0}, auto_delete=True)
     client.publish(queue, b"m")
-    client.get(queue)
+    inbox = client.consume(queue)
+    client.wait(lambda: inbox)
     walq.server.terminate()
     assert walq.server.wait() == 0
     with pytest.raises(ConnectionClosedByBroker) as caught:

@@ -127,3 +127,16 @@ def test_wrong_password_or_exchange_is_an_error_that_costs_nothing(walq, rabbit)
         assert cause in failed.stderr
         assert "secret" not in failed.stderr
     assert [(m["state"], m["attempt"]) for m in walq.records("list", "q")] == [("ready", 0)]
+
+
+def test_server_forwards_a_queue_that_a_client_declares(walq, rabbit):
+    queue = Broker(rabbit.url).queue("q", QUORUM)
+    local = Broker(walq.serve("--forward", queue, "--to", rabbit.url))
+    local.ch.queue_declare(queue, durable=True, arguments=QUORUM)
+    local.publish(queue, b"m", user_id="guest", content_type="text/plain")
+    (message,) = until(lambda: receive(rabbit, queue))
+    assert (message.body, message.props.content_type) == (b"m", "text/plain")
+    assert (message.props.delivery_mode, message.props.user_id) == (2, None)
+    assert message.props.message_id == message.headers["x-walq-id"]
+    walq.server.terminate()
+    assert (walq.server.wait(), walq.records("list", queue)) == (0, [])

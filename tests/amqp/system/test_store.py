@@ -155,3 +155,14 @@ def test_metrics_show_what_was_published(walq):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(re.search(r"http://\S+", walq.log.read_text())[0]) as page:
         assert re.search(rf'queue="{queue}".*ready.* 2$', page.read().decode(), re.MULTILINE)
+
+
+def test_operator_deleting_a_queue_cancels_a_consumer_at_its_global_prefetch(walq, client):
+    queue, cancelled = client.queue("q"), []
+    client.ch.add_on_cancel_callback(cancelled.append)
+    client.ch.basic_qos(prefetch_count=1, global_qos=True)
+    inbox = client.consume(queue)
+    client.publish(queue, b"1", b"2")
+    client.wait(lambda: inbox)
+    walq.run("delete", queue, "--yes")
+    client.wait(lambda: cancelled)
