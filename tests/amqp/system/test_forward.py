@@ -25,9 +25,12 @@ def enqueue(walq, queue, numbers):
 
 
 def receive(rabbit, queue):
+    """Waits for the queue to hold something, and takes all of it."""
     client = Broker(rabbit.url)
-    waiting, inbox = client.depth(queue), client.consume(queue, auto_ack=True)
+    waiting = until(lambda: client.depth(queue))
+    inbox = client.consume(queue, auto_ack=True)
     until(lambda: client.linger(0.05) or len(inbox) >= waiting)
+    client.close()
     return inbox
 
 
@@ -58,7 +61,7 @@ def test_nothing_is_acked_or_runs_out_while_the_broker_hangs(walq, rabbit):
     walq.run("declare", queue, "--max-attempts", "1", "--lease", "2s")
     enqueue(walq, queue, [0])
     forwarder = walq.spawn("forward", queue, WALQ_FORWARD_URL=rabbit.url)
-    until(lambda: receive(rabbit, queue))
+    receive(rabbit, queue)
     until(lambda: not walq.records("list", queue))
     rabbit.signal(signal.SIGSTOP)
     try:
@@ -134,7 +137,7 @@ def test_server_forwards_a_queue_that_a_client_declares(walq, rabbit):
     local = Broker(walq.serve("--forward", queue, "--to", rabbit.url))
     local.ch.queue_declare(queue, durable=True, arguments=QUORUM)
     local.publish(queue, b"m", user_id="guest", content_type="text/plain")
-    (message,) = until(lambda: receive(rabbit, queue))
+    (message,) = receive(rabbit, queue)
     assert (message.body, message.props.content_type) == (b"m", "text/plain")
     assert (message.props.delivery_mode, message.props.user_id) == (2, None)
     assert message.props.message_id == message.headers["x-walq-id"]
