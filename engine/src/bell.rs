@@ -16,6 +16,21 @@ pub(crate) enum Mode {
     Async,
 }
 
+impl Mode {
+    /// Between the steps of a long job, lets the executor run its other tasks.
+    pub async fn pause(self) {
+        let mut paused = self == Self::Blocking;
+        std::future::poll_fn(|context| match std::mem::replace(&mut paused, true) {
+            true => Poll::Ready(()),
+            false => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        })
+        .await;
+    }
+}
+
 /// Yields before a thread parks. With more callers than cores, the ring usually comes meanwhile,
 /// and both sides save a system call.
 const YIELDS: usize = 8;

@@ -99,28 +99,47 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
-    /// Reads the clock. `known_skew_ms` comes back unless the wall clock was stepped.
+    fn wall(&self) -> Duration {
+        match self {
+            Self::Manual(manual) => manual.0.lock().now.wall,
+            Self::System { .. } => SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(),
+        }
+    }
+
+    pub fn time(&self) -> Time {
+        Now { wall: self.wall(), skew_ms: 0 }.time()
+    }
+
+    /// Reads the clock. `checked` is the last reading that was compared with the monotonic clock;
+    /// its skew comes back unless the wall clock was stepped.
     #[inline]
-    pub fn read(&self, known_skew_ms: i64) -> Now {
+    pub fn read(&self, checked: &mut Now) -> Now {
         let started = match self {
-            Self::Manual(manual) => return manual.0.lock().now,
             Self::System { started } => started,
+            Self::Manual(manual) => {
+                *checked = manual.0.lock().now;
+                return *checked;
+            }
         };
-        let read = || {
-            let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            let skew_ms =
-                (wall.as_millis() as i64).saturating_sub(started.elapsed().as_millis() as i64);
-            let stepped = skew_ms.abs_diff(known_skew_ms) > STEP_MS;
-            Now { wall, skew_ms: if stepped { skew_ms } else { known_skew_ms } }
+        let wall = self.wall();
+        // A step would have moved it further than this.
+        if wall.abs_diff(checked.wall) < Duration::from_millis(STEP_MS / 10) {
+            return Now { wall, ..*checked };
+        }
+        let skew = |wall: Duration| {
+            (wall.as_millis() as i64).saturating_sub(started.elapsed().as_millis() as i64)
         };
+        let stepped = |skew_ms: &i64| skew_ms.abs_diff(checked.skew_ms) > STEP_MS;
         // A thread that was put aside between the two clocks sees a step that is not there.
-        Some(read()).filter(|now| now.skew_ms == known_skew_ms).unwrap_or_else(read)
+        let step = Some(skew(wall)).filter(stepped).map(|_| skew(self.wall())).filter(stepped);
+        *checked = Now { wall, skew_ms: step.unwrap_or(checked.skew_ms) };
+        *checked
     }
 
     /// When to look again for a deadline. The wait is capped, in case the clock is stepped.
     pub fn alarm(&self, deadline: Time) -> Option<Instant> {
         let real = matches!(self, Self::System { .. }) && deadline != Time::NEVER;
-        let left = || Duration::from_millis(deadline.0).saturating_sub(self.read(0).wall);
+        let left = || Duration::from_millis(deadline.0).saturating_sub(self.wall());
         real.then(|| Instant::now() + left().min(Duration::from_secs(10)))
     }
 }

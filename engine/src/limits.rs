@@ -10,7 +10,7 @@ pub(crate) const HEADER_BYTES: usize = 64 << 10;
 /// Error texts are cut to this.
 pub(crate) const ERROR_BYTES: usize = 4 << 10;
 pub(crate) const BACKOFF_STEPS: usize = 1000;
-/// The most messages that one call leases.
+/// The most messages that one call leases, and that one transaction settles.
 pub(crate) const LEASE_BATCH: usize = 1 << 16;
 /// The highest setting for a body, a batch or a segment, which keeps offsets within 32 bits.
 pub(crate) const CEILING_BYTES: usize = 1 << 30;

@@ -43,7 +43,7 @@ impl From<Time> for SystemTime {
 }
 
 /// One reading of the clock.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Now {
     /// The exact wall time since 1970.
     pub wall: Duration,

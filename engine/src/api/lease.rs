@@ -169,7 +169,8 @@ impl Lease {
         fn ack / ack_async(move self) -> Result<()> {
             |mode| self.end(mode, Outcome::Ack)
         }
-        dropped: "the ack still happens if the future was polled; if not, the lease is dropped."
+        dropped: "either this takes effect or the lease is dropped, which fails its attempt. Once it has \
+            been polled, it takes effect unless it had to wait for disk space."
 
         /// The attempt failed. The message waits out its backoff, or dies as `max_attempts` if
         /// this was its last. The first 4 KiB of `error` are kept.
@@ -182,25 +183,29 @@ impl Lease {
         fn reject / reject_async(move self, error: impl Display) -> Result<()> {
             |mode| self.end(mode, Outcome::Reject(text(error)))
         }
-        dropped: "the message still dies if the future was polled; if not, the lease is dropped."
+        dropped: "either this takes effect or the lease is dropped, which fails its attempt. Once it has \
+            been polled, it takes effect unless it had to wait for disk space."
 
         /// The message goes back, and this attempt is not counted.
         fn release / release_async(move self) -> Result<()> {
             |mode| self.end(mode, Outcome::Release)
         }
-        dropped: "the release still happens if the future was polled; if not, the lease is dropped."
+        dropped: "either this takes effect or the lease is dropped, which fails its attempt. Once it has \
+            been polled, it takes effect unless it had to wait for disk space."
 
         /// As [`release`](Self::release), but the message is not delivered again for `delay`.
         fn release_after / release_after_async(move self, delay: Duration) -> Result<()> {
             |mode| self.end(mode, Outcome::ReleaseAfter(delay))
         }
-        dropped: "the release still happens if the future was polled; if not, the lease is dropped."
+        dropped: "either this takes effect or the lease is dropped, which fails its attempt. Once it has \
+            been polled, it takes effect unless it had to wait for disk space."
 
         /// Ends the lease in the given way.
         fn settle / settle_async(move self, outcome: Outcome) -> Result<()> {
             |mode| self.end(mode, outcome)
         }
-        dropped: "it is still settled if the future was polled; if not, the lease is dropped."
+        dropped: "either this takes effect or the lease is dropped, which fails its attempt. Once it has \
+            been polled, it takes effect unless it had to wait for disk space."
     }
 
     /// Moves the deadline to `time` from now. It does not wait for a sync.

@@ -33,7 +33,7 @@ impl Queue {
     /// # Ok::<(), walq::Error>(())
     /// ```
     pub fn stats(&self) -> QueueStats {
-        let (now, id) = (self.core().clock.read(0).time(), self.origin.queue.id);
+        let (now, id) = (self.core().clock.time(), self.origin.queue.id);
         let inner = self.core().look();
         let Some(queue) = inner.state.queue(id) else { return QueueStats::default() };
         let (index, seats) =

@@ -101,7 +101,7 @@ impl Store {
 
     /// The time on the store's clock.
     pub fn now(&self) -> SystemTime {
-        self.core().clock.read(0).time().into()
+        self.core().clock.time().into()
     }
 
     /// What opening the store found, such as a torn tail.

@@ -9,7 +9,7 @@ use crate::bell::{Mode, block_on};
 use crate::decide::{Change, Halt, Rules, To, settle_bytes};
 use crate::envelope::{Envelope, Prepared};
 use crate::ids::QueueRef;
-use crate::limits::{ERROR_BYTES, check_name};
+use crate::limits::{ERROR_BYTES, LEASE_BATCH, check_name};
 use crate::runtime::{Core, Receipt};
 use crate::{Enqueued, Error, Lease, Message, Outcome, Queue, Result, Store, Token};
 
@@ -132,6 +132,9 @@ impl Transaction {
 
     fn add_settle(&mut self, token: Token, outcome: Outcome) -> Result<()> {
         self.core.limits.add_to_batch(&mut self.bytes, settle_bytes(&outcome, ERROR_BYTES))?;
+        if self.settles.len() == LEASE_BATCH {
+            return Err(Error::invalid("a transaction settles at most 65,536 leases"));
+        }
         self.settles.push((token, outcome));
         Ok(())
     }

@@ -230,6 +230,7 @@ impl Transitions {
         let mut now = Time::default();
         for logged in records {
             let logged = logged?;
+
             let (blob, names, unread) = (logged.parts(), &mut self.names, &mut self.unread);
             if let Record::Declare { queue, name, .. } = &logged.record {
                 names.insert(*queue, name.clone());

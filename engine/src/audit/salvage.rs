@@ -59,6 +59,9 @@ pub(super) fn base(
     Ok((Position::default(), State::default()))
 }
 
+/// No more lost messages than this are named.
+const MOST_UNKNOWN: usize = 1 << 22;
+
 pub(super) struct Salvage {
     pub state: State,
     /// Messages that records speak of, and whose enqueue is gone.
@@ -160,7 +163,9 @@ impl Salvage {
         event.retain_ids(|id| {
             let known = found.get(id).is_some();
             match (known, removes) {
-                (false, false) if self.complete => drop(self.unknown.insert((queue, id))),
+                (false, false) if self.complete && self.unknown.len() < MOST_UNKNOWN => {
+                    self.unknown.insert((queue, id));
+                }
                 (false, true) => drop(self.unknown.remove(&(queue, id))),
                 _ => {}
             }

@@ -45,9 +45,9 @@ impl Options {
     ///
     /// Only if the store cannot be read at all; damage is in the result.
     pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verified> {
-        let closed = Closed::read(self, path.as_ref())?;
+        let mut closed = Closed::read(self, path.as_ref())?;
         let mut findings = Findings::default();
-        let recovered = match &closed.recovered {
+        let recovered = match &mut closed.recovered {
             Ok(recovered) => recovered,
             Err(damage) => {
                 findings.add(damage.clone());

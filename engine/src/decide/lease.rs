@@ -136,9 +136,7 @@ impl Change<'_> {
     }
 
     pub fn remove(&mut self, queue: QueueId, ids: Ids, cause: Removal) {
-        for ids in ids.into_records() {
-            self.event(queue, Event::Remove { ids, cause }, None);
-        }
+        self.event(queue, Event::Remove { ids, cause }, None);
     }
 
     pub(super) fn give_back(&mut self, queue: QueueId, id: MessageId, due: Time, cause: Return) {

@@ -15,12 +15,13 @@ mod topology;
 use std::sync::Arc;
 
 use crate::ids::{QueueId, QueueRef};
+use crate::limits::LEASE_BATCH;
 use crate::log::Tail;
 use crate::log::blob::{Blob, Parts};
-use crate::log::space::{Claim, Space};
+use crate::log::space::Space;
 use crate::state::State;
 use crate::state::queue::{Moment, Queue};
-use crate::state::record::{Event, RECORD_BYTES, Record};
+use crate::state::record::{Event, FRAME_IDS, RECORD_BYTES, Record};
 use crate::time::{Now, Time};
 use crate::{Error, MessageId, Position, Reason};
 pub(crate) use deadlines::STEP;
@@ -45,7 +46,8 @@ impl From<Error> for Halt {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Need {
     pub bytes: usize,
-    pub claim: Claim,
+    /// It adds to the store, so it must not eat into the reserve.
+    pub grows: bool,
     /// What the index needs of the reserve, once the command is done.
     pub reserve: u64,
 }
@@ -59,6 +61,8 @@ pub(crate) struct Session {
     pub reserves_ids: bool,
     /// The end of the record that reserved the current block.
     pub ids_reserved_at: Position,
+    /// The ids that the lists in the open frame name. No command adds more than a lease can.
+    pub frame_ids: usize,
     /// The queues that the current change has touched.
     pub touched: Vec<QueueId>,
 }
@@ -102,11 +106,7 @@ impl Change<'_> {
     /// Secures `bytes` of log for work that drains the store or keeps it in order.
     #[inline]
     pub fn require(&mut self, bytes: usize) -> Result<(), Halt> {
-        self.secure(Need {
-            bytes,
-            claim: Claim::Upkeep,
-            reserve: reserve_for(self.state.index_bytes),
-        })
+        self.secure(Need { bytes, grows: false, reserve: reserve_for(self.state.index_bytes) })
     }
 
     /// Secures `bytes` of log for work that adds `index_bytes` to the index.
@@ -114,17 +114,21 @@ impl Change<'_> {
     fn require_growth(&mut self, bytes: usize, index_bytes: u64) -> Result<(), Halt> {
         crate::error::at_most("commit", bytes, i32::MAX as usize - (1 << 20))?;
         let reserve = reserve_for(self.state.index_bytes + index_bytes);
-        self.secure(Need { bytes, claim: Claim::Growth, reserve })
+        self.secure(Need { bytes, grows: true, reserve })
     }
 
     fn secure(&mut self, mut need: Need) -> Result<(), Halt> {
         // For the time, and for a block of ids.
         need.bytes += RECORD_BYTES;
-        let short = need.claim == Claim::Growth && self.space.reserve_percent(need.reserve) < 100;
+        let short = need.grows && self.space.reserve_percent(need.reserve) < 100;
         if short || !self.tail.make_fit(need.bytes) {
             return Err(Halt::Room(need));
         }
+        if self.session.frame_ids + LEASE_BATCH > FRAME_IDS {
+            self.tail.end_frame();
+        }
         let first = self.tail.is_between_frames();
+        self.session.frame_ids *= usize::from(!first);
         self.tail.expect(need.bytes);
         if first || self.state.now != self.time {
             self.record(Record::Time(self.time), None);
@@ -136,6 +140,7 @@ impl Change<'_> {
     #[inline]
     fn record(&mut self, record: Record, parts: Option<Parts>) -> Blob {
         debug_assert_eq!(record.shape(), parts.map(|parts| parts.shape()));
+        self.session.frame_ids += record.listed_ids();
         self.tail.append(&record);
         let blob = parts.map(|parts| self.tail.append_blob(parts)).unwrap_or_default();
         if let Err(fault) = self.state.apply(record, blob.at, self.tail.end()) {

@@ -13,7 +13,7 @@ impl Change<'_> {
         let mut bytes = Vec::new();
         codec::encode(&record, &mut bytes);
         match adds {
-            true => self.require_growth(bytes.len(), bytes.len() as u64 + 256)?,
+            true => self.require_growth(bytes.len(), 2 * bytes.len() as u64 + 256)?,
             false => self.require(bytes.len())?,
         }
         self.record(record, None);

@@ -228,7 +228,8 @@ impl Log {
     fn lead_sync(&self) {
         let synced = self.guarded(|| {
             let mut writer = self.writer.lock();
-            self.write(&mut writer)?;
+            // The log must stop before the next writer gets the lock, or it would write on.
+            self.guarded(|| self.write(&mut writer))?;
             let (dirty, target) = (std::mem::take(&mut writer.dirty), self.written());
             let appended = writer.appended;
             drop(writer);
@@ -284,10 +285,12 @@ impl Log {
 
     /// Stops the log because of `cause`, and gives the error that all callers get from now on.
     fn fail(&self, cause: Error) -> Error {
-        if self.check().is_ok() {
-            tracing::error!(store = %self.files.folder.path.display(), %cause, "the log failed");
+        let first = self.check().is_ok();
+        let error = self.stop(Error::Failed { cause: Box::new(cause) });
+        if first {
+            tracing::error!(store = %self.files.folder.path.display(), %error, "the log failed");
         }
-        self.stop(Error::Failed { cause: Box::new(cause) })
+        error
     }
 
     pub(super) fn stop(&self, error: Error) -> Error {

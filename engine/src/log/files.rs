@@ -19,7 +19,7 @@ use crate::{Position, Result};
 
 const OPEN_FILES: usize = 64;
 const RECENT_BYTES: usize = 8 << 20;
-const RECENT_FRAMES: usize = 4096;
+const RECENT_FRAMES: usize = 1024;
 /// Neighbouring blobs are fetched by one read of up to this size...
 const WINDOW_BYTES: u64 = 256 << 10;
 /// ...if no more than this lies between them.

@@ -23,7 +23,7 @@ mod segment;
 pub mod space;
 mod tail;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -57,8 +57,8 @@ pub(crate) struct Log {
     waiting: Mutex<Waiting>,
     /// Held while a segment is made ready. It draws the salts.
     provision: Mutex<fastrand::Rng>,
-    /// Callers that are waiting for a segment.
-    hurried: AtomicUsize,
+    /// A caller is waiting for a segment.
+    hurried: AtomicBool,
     written: AtomicU64,
     durable: AtomicU64,
     /// How much of [`Tail::appended`] is durable.
@@ -92,7 +92,7 @@ impl Log {
             writer: Mutex::default(),
             waiting: Mutex::default(),
             provision: Mutex::new(rng),
-            hurried: 0.into(),
+            hurried: false.into(),
             written: end.0.into(),
             durable: end.0.into(),
             synced_bytes,

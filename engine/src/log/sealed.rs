@@ -18,6 +18,7 @@ const SYNC_BYTES: u32 = 1 << 20;
 /// Writes such a file. Unless it is finished, dropping the writer removes it.
 pub(crate) struct SealedWriter<'a> {
     space: &'a Space,
+    claim: Claim,
     name: Option<Name>,
     file: Handle,
     /// Its size is what has been written so far.
@@ -30,14 +31,30 @@ pub(crate) struct SealedWriter<'a> {
 
 impl<'a> SealedWriter<'a> {
     /// `snapshot` is the position of the log whose state the file shows.
-    pub fn create(space: &'a Space, name: Name, salt: u64, snapshot: Position) -> Result<Self> {
+    pub fn create(
+        space: &'a Space,
+        claim: Claim,
+        name: Name,
+        salt: u64,
+        snapshot: Position,
+    ) -> Result<Self> {
         let number = if let Name::Data(number) = name { number } else { 0 };
         let file = space.folder.file(name, Access::Create).map_err(full_if_no_space)?;
         let allocated = file.size()?;
         let header = FileHeader { number, size: FILE_HEADER as u32, salt };
         let stamp = Stamp { durable: snapshot, ..Stamp::default() };
         let frame = vec![0; FRAME_HEADER];
-        Ok(Self { space, name: Some(name), file, header, allocated, synced: 0, stamp, frame })
+        Ok(Self {
+            space,
+            claim,
+            name: Some(name),
+            file,
+            header,
+            allocated,
+            synced: 0,
+            stamp,
+            frame,
+        })
     }
 
     pub fn size(&self) -> u64 {
@@ -64,7 +81,7 @@ impl<'a> SealedWriter<'a> {
     fn write_frame(&mut self, stamp: Stamp) -> Result<()> {
         let offset = self.header.size;
         let end = u32::try_from(self.size()).map_err(|_| Error::Full)?;
-        self.space.resize(&self.file, self.allocated, end.into(), Claim::Upkeep)?;
+        self.space.resize(&self.file, self.allocated, end.into(), self.claim)?;
         self.allocated = end.into();
         FrameHeader::write(&mut self.frame, &self.header, offset, stamp);
         self.file.write_at(&self.frame, offset)?;

@@ -7,7 +7,7 @@ use super::folder::{FIRST_ARCHIVE, Handle, Name};
 use super::frame::FileHeader;
 use super::space::{Claim, Space, full_if_no_space};
 use super::tail::OVERHEAD;
-use crate::disk::Access;
+
 use crate::{Error, Result};
 
 /// New space is zeroed in pieces of this size. Larger ones make the OS cache it in larger units,
@@ -34,10 +34,10 @@ impl Segment {
         if number >= FIRST_ARCHIVE {
             return Err(Error::Full);
         }
-        let (spare, had) = space.take_spare(size);
-        let mut held = had;
+        let (spare, mut held) = space.take_spare(size);
         let mut create = || {
-            let mut file = space.folder.file(spare, Access::Create).map_err(full_if_no_space)?;
+            let (mut file, had) = space.open(spare, held)?;
+            held = had;
             if had < size {
                 space.resize(&file, had, size, claim)?;
                 held = size;
@@ -55,11 +55,11 @@ impl Segment {
             file.sync()?;
             space.folder.rename(spare, Name::Data(number)).map_err(full_if_no_space)?;
             file.path = space.folder.path_of(Name::Data(number));
+            space.recycled.fetch_add((had > 0).into(), Relaxed);
             Ok(Self { header, file })
         };
         let segment = create().inspect_err(|_| drop(space.recycle(spare, held)))?;
         space.folder.sync().inspect_err(|_| drop(space.remove(Name::Data(number), held)))?;
-        space.recycled.fetch_add((had > 0).into(), Relaxed);
         Ok(segment)
     }
 }
@@ -71,9 +71,9 @@ impl Log {
         if self.tail().is_far_ahead() {
             self.sync()?;
         }
-        self.hurried.fetch_add(1, Relaxed);
+        self.hurry();
         let mut rng = self.provision.lock();
-        self.hurried.fetch_sub(1, Relaxed);
+        self.hurried.store(false, Relaxed);
         self.check()?;
         reserve.map_or(Ok(()), |index_bytes| self.space.hold_reserve(index_bytes))?;
         let too_small = {
@@ -90,13 +90,18 @@ impl Log {
         self.create_next(usual, OVERHEAD + bytes, claim, &mut rng, || false)
     }
 
+    /// Says that a caller is waiting for the segment that is being made ready.
+    pub fn hurry(&self) {
+        self.hurried.store(true, Relaxed);
+    }
+
     /// Makes the next segment ready ahead of time, if the log wants one. Says whether it did.
     pub fn provide_ahead(&self) -> Result<bool> {
         let mut rng = self.provision.lock();
         if self.check().is_err() || !self.tail().wants_next() {
             return Ok(false);
         }
-        let has_time = || self.hurried.load(Relaxed) == 0 && self.check().is_ok();
+        let has_time = || !self.hurried.load(Relaxed) && self.check().is_ok();
         let usual = self.space.segment_bytes();
         self.create_next(usual, OVERHEAD, Claim::Growth, &mut rng, has_time).map(|()| true)
     }

@@ -24,8 +24,8 @@ const STEP_BYTES: u64 = 16 << 10;
 pub(crate) enum Claim {
     /// It adds to the store, so it may not.
     Growth,
-    /// It leases, settles or reclaims, so it may.
-    Upkeep,
+    /// It leases, settles or reclaims, so it may, as long as it leaves this many bytes.
+    Upkeep { leave: u64 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -105,22 +105,43 @@ impl Space {
     pub fn hold_reserve(&self, index_bytes: u64) -> Result<()> {
         let mut spares = self.spares.lock();
         let base = self.wanted_base();
-        let (held, needed) = (self.reserve.load(Relaxed), base + index_bytes);
-        if !(needed..=needed + needed / 4).contains(&held) {
-            let file = self.folder.file(Name::Reserve, Access::Create).map_err(full_if_no_space)?;
-            // Some more than is needed, so that a growing backlog seldom comes here.
-            for size in [needed + needed / 8, needed] {
-                let held = self.reserve.load(Relaxed);
+        let needed = base + index_bytes;
+        if !(needed..=needed + needed / 4).contains(&self.reserve.load(Relaxed)) {
+            let (file, mut held) = self.open_reserve()?;
+            // Some more than is needed, so that a growing backlog seldom comes here. Failing that,
+            // whatever fits, or another program on the volume would take it.
+            let missing = needed.saturating_sub(held);
+            let smaller = [1, 2, 4, 8].map(|part| held + missing / part);
+            for size in [needed + needed / 8].into_iter().chain(smaller) {
                 match self.resize_with(&mut spares, &file, held, size, Claim::Growth) {
-                    Err(Error::Full) if size > needed => continue,
+                    Err(Error::Full) => continue,
                     resized => resized?,
                 }
-                self.reserve.store(size, Relaxed);
+                held = size;
                 break;
+            }
+            self.reserve.store(held, Relaxed);
+            if held < needed {
+                return Err(Error::Full);
             }
         }
         self.reserve_base.store(base, Relaxed);
         Ok(())
+    }
+
+    fn open_reserve(&self) -> Result<(Handle, u64)> {
+        let (file, size) = self.open(Name::Reserve, self.reserve.load(Relaxed))?;
+        self.reserve.store(size, Relaxed);
+        Ok((file, size))
+    }
+
+    /// Opens or creates a file that holds no data, and gives its real size. An operator who needs
+    /// room may have deleted it.
+    pub fn open(&self, name: Name, expected: u64) -> Result<(Handle, u64)> {
+        let file = self.folder.file(name, Access::Create).map_err(full_if_no_space)?;
+        let size = file.size()?;
+        self.account(expected, size);
+        Ok((file, size))
     }
 
     /// Changes the size of a file from `from` to `to`.
@@ -138,7 +159,7 @@ impl Space {
     ) -> Result<()> {
         let ceiling = match claim {
             Claim::Growth => self.sizes.budget.unwrap_or(u64::MAX),
-            Claim::Upkeep => self.upkeep_ceiling,
+            Claim::Upkeep { .. } => self.upkeep_ceiling,
         };
         loop {
             if to <= from || self.used() + (to - from) <= ceiling {
@@ -151,9 +172,12 @@ impl Space {
             if let Some(&(number, size)) = spares.last() {
                 self.remove(Name::Spare(number), size)?;
                 spares.pop();
-            } else if claim == Claim::Upkeep && held > 0 {
-                let left = held.saturating_sub((to - from).max(4096));
-                self.folder.file(Name::Reserve, Access::Write)?.resize(left)?;
+            } else if let Claim::Upkeep { leave } = claim
+                && held > leave
+            {
+                let (reserve, held) = self.open_reserve()?;
+                let left = held.saturating_sub((to - from).max(4096)).max(leave).min(held);
+                reserve.resize(left)?;
                 self.reserve.store(left, Relaxed);
                 self.account(held, left);
             } else {
@@ -169,7 +193,11 @@ impl Space {
     }
 
     pub fn remove(&self, name: Name, size: u64) -> Result<()> {
-        self.folder.remove(name).map(|()| self.account(size, 0))
+        match self.folder.remove(name) {
+            Err(error) if !error.is_io(ErrorKind::NotFound) => return Err(error),
+            _ => self.account(size, 0),
+        }
+        Ok(())
     }
 
     fn new_spare(&self) -> u32 {

@@ -32,6 +32,8 @@ pub(crate) struct Tail {
     drafts: Vec<Draft>,
     /// The last draft still takes records.
     open: bool,
+    /// What the last frame came to, if it was a small one that several calls may have shared.
+    usual_bytes: usize,
     /// The bytes appended since the store was opened.
     appended: u64,
     synced_bytes: Arc<AtomicU64>,
@@ -59,6 +61,7 @@ impl Tail {
             end,
             drafts,
             open,
+            usual_bytes: 0,
             appended,
             synced_bytes,
             files,
@@ -160,7 +163,7 @@ impl Tail {
     #[inline]
     fn extend<T>(&mut self, expected: usize, write: impl FnOnce(&mut Draft) -> T) -> T {
         if !std::mem::replace(&mut self.open, true) {
-            let mut bytes = Vec::with_capacity(FRAME_HEADER + expected);
+            let mut bytes = Vec::with_capacity(self.usual_bytes.max(FRAME_HEADER + expected));
             bytes.resize(FRAME_HEADER, 0);
             let (segment, at) = (self.active.clone(), self.end);
             self.drafts.push(Draft { segment, at, bytes, seal: false, has_blobs: false });
@@ -178,6 +181,7 @@ impl Tail {
     /// Hands the drafts to the writer, in exchange for its empty list.
     pub(super) fn take(&mut self, drafts: &mut Vec<Draft>) {
         self.open = false;
+        self.usual_bytes = self.drafts.last().map_or(0, |draft| draft.bytes.len()).min(8 << 10);
         std::mem::swap(&mut self.drafts, drafts);
     }
 }

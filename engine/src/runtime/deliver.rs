@@ -146,6 +146,7 @@ impl Request {
             };
             let (Some((fetch, entries, builds_on)), receipt) = core.change(mode, lease).await?
             else {
+                mode.pause().await;
                 continue;
             };
             if entries.is_empty() {
@@ -153,8 +154,12 @@ impl Request {
             }
             place.ticket = None;
             let mut undelivered = Undelivered { origin, entries };
-            core.reach(mode, &receipt, if terms.detached { receipt.end } else { builds_on })
-                .await?;
+            core.reach(
+                mode,
+                &receipt,
+                if terms.detached { receipt.end } else { builds_on.min(receipt.end) },
+            )
+            .await?;
             let stored = core.load(mode, fetch).await?;
             let (deliveries, damaged) = undelivered.deliver(stored);
             if !damaged.is_empty() {

@@ -29,7 +29,7 @@ use crate::ids::QueueId;
 use crate::limits::Limits;
 use crate::log::Log;
 use crate::state::State;
-use crate::time::Time;
+use crate::time::{Now, Time};
 use crate::{Durability, Error, Position, Recovery, Result};
 pub use chores::Chore;
 use chores::Crew;
@@ -61,7 +61,8 @@ pub(crate) struct Inner {
     pub state: State,
     pub lines: Lines,
     session: Session,
-    skew_ms: i64,
+    /// The clock, as it was last checked for a step.
+    checked: Now,
     /// The deadline for which the deadlines' thread sleeps.
     alarm: Time,
     trigger: Trigger,
@@ -118,6 +119,7 @@ impl Core {
                 Ok(done) => return Ok(done),
                 Err(Halt::Error(error)) => return Err(error),
                 Err(Halt::Room(need)) => {
+                    self.log.hurry();
                     self.offload(mode, Chore::Provision, move |core| core.make_room(need)).await?;
                 }
             }
@@ -149,16 +151,15 @@ impl Core {
     ) -> Result<(T, Receipt), Halt> {
         let mut guard = self.inner.lock();
         if closing { self.log.check() } else { self.check() }?;
-        let Inner { state, lines, session, skew_ms, alarm, trigger } = &mut *guard;
+        let Inner { state, lines, session, checked, alarm, trigger } = &mut *guard;
         let mut tail = self.log.tail();
-        let (now, start) = (self.clock.read(*skew_ms), tail.end());
+        let (skew_ms, now, start) = (checked.skew_ms, self.clock.read(checked), tail.end());
         let (space, aftermath) = (&self.log.space, Aftermath::default());
         let mut change =
             Change { state, session, tail: &mut tail, space, now, time: now.time(), aftermath };
-        let stepped = now.skew_ms != *skew_ms;
+        let stepped = now.skew_ms != skew_ms;
         if stepped {
-            change
-                .follow_clock(now.skew_ms.saturating_sub(std::mem::replace(skew_ms, now.skew_ms)));
+            change.follow_clock(now.skew_ms.saturating_sub(skew_ms));
         }
         let result = command(&mut change, lines);
         let (behind, wakers) = upkeep::tidy(&mut change, lines);

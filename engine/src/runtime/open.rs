@@ -106,15 +106,16 @@ impl Core {
             rng,
             reserves_ids: options.durability == Durability::ProcessCrash,
             ids_reserved_at: scan.end,
+            frame_ids: 0,
             touched: Vec::new(),
         };
-        let skew_ms = clock.read(0).skew_ms;
+        let checked = clock.read(&mut Default::default());
         let core = Arc::new(Self {
             inner: Mutex::new(Inner {
                 state,
                 lines: Default::default(),
                 session,
-                skew_ms,
+                checked,
                 alarm: Time::NEVER,
                 trigger,
             }),

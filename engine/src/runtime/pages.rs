@@ -58,7 +58,7 @@ impl Walk {
             Scope::Listed | Scope::Waiting => (0, MessageId(inner.state.next_id - 1)),
         })?;
         let after = select.after.filter(|_| scope != Scope::Dead).unwrap_or_default();
-        let (left, began) = (select.limit.unwrap_or(u64::MAX), core.clock.read(0).time());
+        let (left, began) = (select.limit.unwrap_or(u64::MAX), core.clock.time());
         let mut walk = Self {
             origin: origin.clone(),
             scope,

@@ -57,6 +57,9 @@ impl Core {
             credit = credit.saturating_sub(done);
             receipt.behind.extend((done > 0).then_some(queue));
             receipt.join(later);
+            if done >= STEP {
+                mode.pause().await;
+            }
         }
     }
 

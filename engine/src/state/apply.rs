@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::State;
 use super::backlog::Slot;
 use super::entry::{Entry, Note, Phase};
-use super::exchange::Exchange;
+use super::exchange::{Exchange, binding_bytes};
 use super::keys::{Key, KeyEntry};
 use super::queue::{Moment, Queue};
 use super::record::{Event, Record, Removal, Return, Standing, Terms};
@@ -20,6 +20,7 @@ use crate::{MessageId, Position, Reason};
 pub(crate) type Fault = &'static str;
 
 const NO_QUEUE: Fault = "a record names a queue that does not exist";
+const NO_EXCHANGE: Fault = "a record names an exchange that does not exist";
 const NO_MESSAGE: Fault = "a record names a message that does not exist";
 
 impl Event {
@@ -78,6 +79,12 @@ impl State {
         Ok(())
     }
 
+    fn take_exchange(&mut self, name: &str) -> Option<Exchange> {
+        let exchange = Arc::unwrap_or_clone(self.exchanges.remove(name)?);
+        self.index_bytes -= exchange.index_bytes(name);
+        Some(exchange)
+    }
+
     fn apply_topology(&mut self, record: Record, end: Position) -> Result<(), Fault> {
         match record {
             Record::Declare { queue: id, name, config } => {
@@ -98,27 +105,39 @@ impl State {
                 self.schedule.remove(&(queue.scheduled, id));
                 self.index_bytes -= queue.index_bytes();
                 self.freed_bytes += queue.stored_bytes();
-                for exchange in self.exchanges.values_mut() {
+                for (name, exchange) in &mut self.exchanges {
                     if exchange.bindings.iter().any(|(_, bound)| *bound == id) {
-                        Arc::make_mut(exchange).bindings.retain(|(_, bound)| *bound != id);
+                        let gone = Arc::make_mut(exchange)
+                            .bindings
+                            .extract_if(.., |(_, bound)| *bound == id);
+                        self.index_bytes -=
+                            gone.map(|(key, _)| binding_bytes(name, &key)).sum::<u64>();
                     }
                 }
                 self.deleted.push(*queue);
             }
             Record::Exchange { name, kind, metadata } => {
-                let old = self.exchanges.remove(&name).map(Arc::unwrap_or_clone);
-                let bindings = old.map(|old| old.bindings).unwrap_or_default();
-                self.exchanges.insert(name, Arc::new(Exchange { kind, metadata, bindings }));
+                let bindings =
+                    self.take_exchange(&name).map(|old| old.bindings).unwrap_or_default();
+                let exchange = Exchange { kind, metadata, bindings };
+                self.index_bytes += exchange.index_bytes(&name);
+                self.exchanges.insert(name, Arc::new(exchange));
             }
-            Record::DeleteExchange(name) => drop(self.exchanges.remove(&name)),
+            Record::DeleteExchange(name) => drop(self.take_exchange(&name).ok_or(NO_EXCHANGE)?),
             Record::Bind { exchange, queue, key, bound } => {
-                let missing = "a record names an exchange that does not exist";
                 self.queue(queue).ok_or(NO_QUEUE)?;
-                let exchange = Arc::make_mut(self.exchanges.get_mut(&exchange).ok_or(missing)?);
+                let bytes = binding_bytes(&exchange, &key);
+                let exchange = Arc::make_mut(self.exchanges.get_mut(&exchange).ok_or(NO_EXCHANGE)?);
                 match bound {
-                    true => exchange.bindings.insert((key, queue)),
-                    false => exchange.bindings.remove(&(key, queue)),
-                };
+                    true => {
+                        self.index_bytes +=
+                            bytes * u64::from(exchange.bindings.insert((key, queue)))
+                    }
+                    false => {
+                        self.index_bytes -=
+                            bytes * u64::from(exchange.bindings.remove(&(key, queue)))
+                    }
+                }
             }
             _ => return Err("a record is out of place"),
         }
@@ -168,8 +187,16 @@ impl Queue {
             }
             Event::Remove { ids, cause } => {
                 let forget = moment.now.plus_ms(time::ms(self.config.dedup_window));
+                // Only a leased message is acked, and none of those is in the backlog.
+                let plain = if cause == Removal::Acked {
+                    Vec::new()
+                } else {
+                    self.backlog.remove_behind_front(ids.iter())
+                };
                 for id in ids.iter() {
-                    self.update(id, moment, |_| None).ok_or(NO_MESSAGE)?;
+                    if plain.binary_search(&id).is_err() {
+                        self.update(id, moment, |_| None).ok_or(NO_MESSAGE)?;
+                    }
                     match cause {
                         Removal::Acked => bump(&mut self.totals.acked),
                         Removal::Dropped => bump(&mut self.totals.dropped),

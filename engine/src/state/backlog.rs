@@ -3,7 +3,7 @@
 //! They are packed in id order into chunks that never change, so a checkpoint shares them.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+
 use std::sync::Arc;
 
 use super::rows::Rows;
@@ -204,33 +204,55 @@ impl Backlog {
             return Some(self.count_out(front));
         }
         let slot = self.get(id)?;
-        self.rewrite(id..=id, |slot| (slot.id != id).then_some(slot));
+        self.rewrite(&[id], |slot| (slot.id != id).then_some(slot));
         Some(self.count_out(slot))
     }
 
-    /// Points the slots among `ids` to the places that `moved` gives.
-    pub fn relocate(&mut self, ids: RangeInclusive<MessageId>, moved: impl Fn(&Slot) -> Position) {
+    /// Removes the slots among `ids` with one pass over each chunk, and gives their ids in order.
+    /// It leaves the front, and a run that starts there, as those go fastest one by one.
+    pub fn remove_behind_front(&mut self, ids: impl Iterator<Item = MessageId>) -> Vec<MessageId> {
+        let Some(front) = self.front else { return Vec::new() };
+        let mut ids: Vec<_> = ids.filter(|id| (front.id..=self.back.id).contains(id)).collect();
+        ids.sort_unstable();
+        let dense =
+            self.iter_from(front.id).map(|slot| slot.id).take(ids.len()).eq(ids.iter().copied());
+        let mut removed = Vec::new();
+        self.rewrite(if dense { &[] } else { &ids }, |slot| match ids.binary_search(&slot.id) {
+            Ok(_) => {
+                removed.push(slot);
+                None
+            }
+            Err(_) => Some(slot),
+        });
+        removed.into_iter().map(|slot| self.count_out(slot).id).collect()
+    }
+
+    /// Points the slots among `ids`, which are sorted, to the places that `moved` gives.
+    pub fn relocate(&mut self, ids: &[MessageId], moved: impl Fn(&Slot) -> Position) {
         let relocate = |slot: Slot| Slot { blob: Blob { at: moved(&slot), ..slot.blob }, ..slot };
         self.front = self.front.map(relocate);
         self.rewrite(ids, |slot| Some(relocate(slot)));
     }
 
-    /// Packs again every chunk that may hold one of `ids`. `front` is left alone.
-    fn rewrite(&mut self, ids: RangeInclusive<MessageId>, edit: impl Fn(Slot) -> Option<Slot>) {
-        let mut index = self.chunks.partition_point(|chunk| chunk.last < *ids.start());
-        while let Some(old) = self.chunks.get(index).cloned() {
+    /// Packs again every chunk that may hold one of `ids`, which are sorted. `front` is left alone.
+    fn rewrite(&mut self, mut ids: &[MessageId], mut edit: impl FnMut(Slot) -> Option<Slot>) {
+        while let Some(first) = ids.first() {
+            let index = self.chunks.partition_point(|chunk| chunk.last < *first);
+            let Some(old) = self.chunks.get(index).cloned() else {
+                let old = std::mem::take(&mut self.open).bytes;
+                return Cursor::default()
+                    .slots(&old)
+                    .filter_map(edit)
+                    .for_each(|slot| self.open.push(slot));
+            };
             let cursor =
                 if index == 0 { std::mem::take(&mut self.cursor) } else { Cursor::default() };
-            match Packer::chunk(cursor.slots(&old.bytes).filter_map(&edit)) {
-                Some(chunk) => (self.chunks[index], index) = (chunk, index + 1),
+            match Packer::chunk(cursor.slots(&old.bytes).filter_map(&mut edit)) {
+                Some(chunk) => self.chunks[index] = chunk,
                 None => drop(self.chunks.remove(index)),
             }
-            if old.last >= *ids.end() {
-                return;
-            }
+            ids = &ids[ids.partition_point(|id| *id <= old.last)..];
         }
-        let old = std::mem::take(&mut self.open).bytes;
-        Cursor::default().slots(&old).filter_map(&edit).for_each(|slot| self.open.push(slot));
     }
 
     /// The backlog as packed chunks, for a checkpoint.
@@ -285,11 +307,17 @@ mod tests {
                         assert_eq!(backlog.remove(some), place.map(|at| plain.remove(at)));
                     }
                     4 => {
-                        let ids = some..=MessageId(some.0 + 900);
+                        let ids: Vec<_> = (some.0..some.0 + 1500)
+                            .step_by(rng.usize(1..700))
+                            .map(MessageId)
+                            .collect();
                         let moved =
                             |s: &Slot| if ids.contains(&s.id) { Position(7) } else { s.blob.at };
-                        backlog.relocate(ids.clone(), moved);
+                        backlog.relocate(&ids, moved);
                         plain.iter_mut().for_each(|slot| slot.blob.at = moved(slot));
+                        let gone = backlog.remove_behind_front(ids.iter().copied().skip(1));
+                        assert!(gone.iter().all(|id| ids.contains(id)), "seed {seed}");
+                        plain.retain(|slot| !gone.contains(&slot.id));
                     }
                     _ => {
                         let old = std::mem::take(&mut backlog);

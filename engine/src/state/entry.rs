@@ -208,4 +208,9 @@ impl Keyed for Entry {
     fn key(&self) -> MessageId {
         self.id
     }
+
+    #[inline]
+    fn guess(first: MessageId, id: MessageId) -> usize {
+        id.0.wrapping_sub(first.0) as usize
+    }
 }

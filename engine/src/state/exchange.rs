@@ -12,7 +12,18 @@ pub(crate) struct Exchange {
     pub bindings: BTreeSet<(String, QueueId)>,
 }
 
+/// What a binding takes in a checkpoint and the catalog together.
+pub(super) fn binding_bytes(exchange: &str, key: &str) -> u64 {
+    2 * (exchange.len() + key.len() + 16) as u64
+}
+
 impl Exchange {
+    /// As [`binding_bytes`], for the exchange with all its bindings.
+    pub fn index_bytes(&self, name: &str) -> u64 {
+        let bindings = self.bindings.iter().map(|(key, _)| binding_bytes(name, key));
+        binding_bytes(name, "") + 2 * self.metadata.len() as u64 + bindings.sum::<u64>()
+    }
+
     /// The queues that a routing key reaches, each once, oldest queue first.
     pub fn route(&self, routing_key: &str) -> Vec<QueueId> {
         let queue = |(_, queue): &(String, QueueId)| *queue;

@@ -74,21 +74,21 @@ pub(crate) enum Part {
 }
 
 impl State {
-    pub fn image(&self) -> Image {
+    pub fn image(&mut self) -> Image {
         let Self { now, next_id, id_limit, next_queue, .. } = *self;
-        let queue = |(&id, queue): (&QueueId, &Queue)| {
+        let queue = |(&id, queue): (&QueueId, &mut Queue)| {
             let Queue { paused, last_death, totals, .. } = *queue;
             let (name, config) = (queue.name.clone(), queue.config.clone());
             QueueImage {
                 head: QueueHead { id, name, config, paused, last_death, totals },
                 backlog: queue.backlog.clone(),
-                entries: queue.entries.clone(),
-                keys: queue.keys.by_id.clone(),
+                entries: queue.entries.share(),
+                keys: queue.keys.by_id.share(),
             }
         };
         Image {
             counters: Counters { now, next_id, id_limit, next_queue },
-            queues: self.queues.iter().map(|(id, boxed)| queue((id, boxed))).collect(),
+            queues: self.queues.iter_mut().map(|(id, boxed)| queue((id, boxed))).collect(),
             exchanges: self.exchanges.clone(),
         }
     }

@@ -23,12 +23,12 @@ use std::sync::Arc;
 
 use crate::ids::{QueueId, QueueRef};
 use crate::time::Time;
-use crate::{Error, Result};
+use crate::{Backoff, Error, Result};
 use exchange::Exchange;
 use queue::Queue;
 
 /// What a message may come to take in a checkpoint, whatever happens to it.
-pub(crate) const CHECKPOINT_BYTES_PER_MESSAGE: u64 = 16;
+pub(crate) const CHECKPOINT_BYTES_PER_MESSAGE: u64 = 20;
 
 pub(crate) struct State {
     /// The time of the latest record.
@@ -69,8 +69,11 @@ impl Default for State {
 
 impl Queue {
     fn index_bytes(&self) -> u64 {
-        let settings = 256 + self.name.len() + self.config.metadata.len();
-        settings as u64 + self.len() * CHECKPOINT_BYTES_PER_MESSAGE + self.keys.bytes
+        // Settings stand in the catalog as well, and a group's hash does not pack.
+        let steps = if let Backoff::Steps(steps) = &self.config.backoff { steps.len() } else { 0 };
+        let settings = 2 * (128 + self.name.len() + self.config.metadata.len() + 10 * steps);
+        let groups = 10 * self.index.members.len();
+        (settings + groups) as u64 + self.len() * CHECKPOINT_BYTES_PER_MESSAGE + self.keys.bytes
     }
 }
 

@@ -1,6 +1,6 @@
 //! A sorted collection in small shared pages.
 //!
-//! A clone costs one pointer a page, and a page is copied when it is next changed, which is what
+//! A copy costs one pointer a page, and a page is copied when it is next changed, which is what
 //! lets a checkpoint be taken while work goes on. Items that arrive in order fill their pages, and
 //! both ends take constant time, so it is also smaller and faster here than a B-tree.
 
@@ -10,6 +10,11 @@ use std::sync::Arc;
 pub(crate) trait Keyed: Clone {
     type Key: Ord + Copy;
     fn key(&self) -> Self::Key;
+
+    /// Where `key` would be if keys ran on from `first` without a gap.
+    fn guess(_first: Self::Key, _key: Self::Key) -> usize {
+        0
+    }
 }
 
 impl Keyed for u64 {
@@ -28,15 +33,33 @@ impl<A: Ord + Copy, B: Ord + Copy> Keyed for (A, B) {
 
 const PAGE: usize = 256;
 
-#[derive(Clone)]
 struct Page<T: Keyed> {
     /// No item of this page is below it, except in the first page; all earlier pages' items are.
     floor: T::Key,
-    /// Empty only if this is the only page.
-    items: Arc<VecDeque<T>>,
+    /// The items, unless they are shared. Both are empty only if this is the only page.
+    own: VecDeque<T>,
+    shared: Option<Arc<VecDeque<T>>>,
 }
 
-#[derive(Clone)]
+impl<T: Keyed> Page<T> {
+    fn new(own: VecDeque<T>) -> Self {
+        Self { floor: own[0].key(), own, shared: None }
+    }
+
+    #[inline]
+    fn items(&self) -> &VecDeque<T> {
+        self.shared.as_deref().unwrap_or(&self.own)
+    }
+
+    #[inline]
+    fn items_mut(&mut self) -> &mut VecDeque<T> {
+        if let Some(shared) = self.shared.take() {
+            self.own = Arc::unwrap_or_clone(shared);
+        }
+        &mut self.own
+    }
+}
+
 pub(crate) struct Paged<T: Keyed> {
     pages: VecDeque<Page<T>>,
     len: usize,
@@ -50,9 +73,11 @@ impl<T: Keyed> Default for Paged<T> {
 
 #[inline]
 fn search<T: Keyed>(items: &VecDeque<T>, key: T::Key) -> Result<usize, usize> {
-    match (items.front(), items.back()) {
-        (Some(first), _) if first.key() == key => Ok(0),
-        (_, Some(last)) if last.key() < key => Err(items.len()),
+    let (Some(first), Some(last)) = (items.front(), items.back()) else { return Err(0) };
+    let guess = T::guess(first.key(), key);
+    match items.get(guess) {
+        Some(item) if item.key() == key => Ok(guess),
+        _ if last.key() < key => Err(items.len()),
         _ => items.binary_search_by_key(&key, T::key),
     }
 }
@@ -60,6 +85,15 @@ fn search<T: Keyed>(items: &VecDeque<T>, key: T::Key) -> Result<usize, usize> {
 impl<T: Keyed> Paged<T> {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// A copy that shares the pages.
+    pub fn share(&mut self) -> Self {
+        let share = |Page { floor, own, shared }: &mut Page<T>| {
+            let shared = shared.get_or_insert_with(|| Arc::new(std::mem::take(own)));
+            Page { floor: *floor, own: VecDeque::new(), shared: Some(shared.clone()) }
+        };
+        Self { pages: self.pages.iter_mut().map(share).collect(), len: self.len }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -78,13 +112,13 @@ impl<T: Keyed> Paged<T> {
             // The first page's floor may be stale, but it is below the second's.
             self.pages.partition_point(|page| page.floor <= key).max(1) - 1
         };
-        Some((page, search(&self.pages[page].items, key)))
+        Some((page, search(self.pages[page].items(), key)))
     }
 
     #[inline]
     pub fn get(&self, key: T::Key) -> Option<&T> {
         let (page, place) = self.locate(key)?;
-        self.pages[page].items.get(place.ok()?)
+        self.pages[page].items().get(place.ok()?)
     }
 
     /// The caller must leave the item's key as it is.
@@ -92,23 +126,23 @@ impl<T: Keyed> Paged<T> {
     pub fn get_mut(&mut self, key: T::Key) -> Option<&mut T> {
         let (page, place) = self.locate(key)?;
         let place = place.ok()?;
-        Arc::make_mut(&mut self.pages[page].items).get_mut(place)
+        self.pages[page].items_mut().get_mut(place)
     }
 
     pub fn first(&self) -> Option<&T> {
-        self.pages.front()?.items.front()
+        self.pages.front()?.items().front()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.pages.iter().flat_map(|page| page.items.iter())
+        self.pages.iter().flat_map(|page| page.items().iter())
     }
 
     /// The items from `key` on.
     pub fn iter_from(&self, key: T::Key) -> impl Iterator<Item = &T> {
         let (page, Ok(place) | Err(place)) = self.locate(key).unwrap_or((0, Ok(0)));
         let mut pages = self.pages.range(page..);
-        let first = pages.next().into_iter().flat_map(move |page| page.items.range(place..));
-        first.chain(pages.flat_map(|page| page.items.iter()))
+        let first = pages.next().into_iter().flat_map(move |page| page.items().range(place..));
+        first.chain(pages.flat_map(|page| page.items().iter()))
     }
 
     /// Adds an item, in place of any with the same key.
@@ -117,18 +151,18 @@ impl<T: Keyed> Paged<T> {
         let key = item.key();
         let Some((page, place)) = self.locate(key) else { return self.add_page(0, item) };
         let last_page = page + 1 == self.pages.len();
-        let Page { floor, items } = &mut self.pages[page];
-        *floor = key.min(*floor);
+        let target = &mut self.pages[page];
+        target.floor = key.min(target.floor);
         let place = match place {
-            Ok(place) => return Arc::make_mut(items)[place] = item,
+            Ok(place) => return target.items_mut()[place] = item,
             Err(PAGE) if last_page => return self.add_page(page + 1, item),
             Err(place) => place,
         };
-        let items = Arc::make_mut(items);
+        let items = target.items_mut();
         if items.len() == PAGE {
             let upper = items.split_off(PAGE / 2);
             items.shrink_to_fit();
-            self.pages.insert(page + 1, Page { floor: upper[0].key(), items: Arc::new(upper) });
+            self.pages.insert(page + 1, Page::new(upper));
             return self.insert(item);
         }
         if items.len() == items.capacity() {
@@ -136,15 +170,19 @@ impl<T: Keyed> Paged<T> {
             let more = if last_page { items.len() } else { PAGE / 16 };
             items.reserve_exact(more.clamp(1, PAGE - items.len()));
         }
-        items.insert(place, item);
+        if place == items.len() {
+            items.push_back(item)
+        } else {
+            items.insert(place, item)
+        }
         self.len += 1;
     }
 
     fn add_page(&mut self, page: usize, item: T) {
         let mut items = VecDeque::with_capacity(if page == 0 { 1 } else { PAGE });
-        let floor = item.key();
+
         items.push_back(item);
-        self.pages.insert(page, Page { floor, items: Arc::new(items) });
+        self.pages.insert(page, Page::new(items));
         self.len += 1;
     }
 
@@ -152,8 +190,8 @@ impl<T: Keyed> Paged<T> {
     pub fn remove(&mut self, key: T::Key) -> Option<T> {
         let (page, place) = self.locate(key)?;
         let (place, pages) = (place.ok()?, self.pages.len());
-        let items = Arc::make_mut(&mut self.pages[page].items);
-        let item = items.remove(place);
+        let items = self.pages[page].items_mut();
+        let item = if place == 0 { items.pop_front() } else { items.remove(place) };
         self.len -= 1;
         if items.is_empty() && pages > 1 {
             self.pages.remove(page);
@@ -175,7 +213,7 @@ mod tests {
         for seed in 0..20 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut paged, mut plain) = (Paged::default(), BTreeSet::new());
-            let mut clone = (paged.clone(), plain.clone());
+            let mut clone = (paged.share(), plain.clone());
             for step in 0..6000u64 {
                 let key = if seed % 2 == 0 { rng.u64(..3000) } else { step / 2 + rng.u64(..40) };
                 match rng.u8(..10) {
@@ -194,7 +232,7 @@ mod tests {
                 );
                 if step % 500 == 0 {
                     assert!(clone.0.iter().eq(&clone.1), "seed {seed}");
-                    clone = (paged.clone(), plain.clone());
+                    clone = (paged.share(), plain.clone());
                 }
             }
         }

@@ -83,7 +83,7 @@ impl Queue {
                 self.index.members.insert((entry.group, entry.id));
             }
         }
-        let members = self.index.members.clone();
+        let members = self.index.members.share();
         members.iter().for_each(|(group, id)| self.align(*id, self.index.head(*group), None));
     }
 
@@ -211,19 +211,22 @@ impl Queue {
 
     /// Points messages and errors to their copies. `moves` is sorted by id.
     pub fn relocate(&mut self, moves: &[Move]) {
-        let (Some(first), Some(last)) = (moves.first(), moves.last()) else { return };
+        let mut plain = Vec::new();
         let moved = |id: MessageId, at: Position| {
             let from = moves.partition_point(|step| step.id < id);
             let mut same = moves[from..].iter().take_while(|step| step.id == id);
             same.find(|step| step.from == at).map_or(at, |step| step.to)
         };
         for Move { id, .. } in moves {
-            if let Some(entry) = self.entries.get_mut(*id) {
-                (entry.blob.at, entry.note_at) =
-                    (moved(*id, entry.blob.at), moved(*id, entry.note_at));
+            match self.entries.get_mut(*id) {
+                Some(entry) => {
+                    (entry.blob.at, entry.note_at) =
+                        (moved(*id, entry.blob.at), moved(*id, entry.note_at))
+                }
+                None => plain.push(*id),
             }
         }
-        self.backlog.relocate(first.id..=last.id, |slot| moved(slot.id, slot.blob.at));
+        self.backlog.relocate(&plain, |slot| moved(slot.id, slot.blob.at));
     }
 
     /// When the first in line, at any priority, first became due.

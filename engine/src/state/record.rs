@@ -188,13 +188,8 @@ impl Ids {
         self.0.iter().flat_map(run).map(MessageId)
     }
 
-    /// The list in pieces that each fit in a record.
-    pub fn into_records(self) -> impl Iterator<Item = Self> {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let later = rest.split_off(rest.len().min(1 << 16));
-            Some(Self(std::mem::replace(&mut rest, later))).filter(|ids| !ids.is_empty())
-        })
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|(_, count)| usize::from(*count)).sum()
     }
 
     /// The most that a record with these ids takes.
@@ -214,7 +209,22 @@ impl FromIterator<MessageId> for Ids {
 /// The most that a record takes besides its names, lists, terms and blob.
 pub(crate) const RECORD_BYTES: usize = 48;
 
+/// A frame's lists name no more ids than this, plus one for each of its bytes. A run of a few bytes
+/// can stand for thousands, and this keeps a reader's memory in proportion to what it reads.
+pub(crate) const FRAME_IDS: usize = 1 << 18;
+
 impl Record {
+    #[inline]
+    pub fn listed_ids(&self) -> usize {
+        match self {
+            Self::Queue(
+                _,
+                Event::Lease { ids, .. } | Event::Remove { ids, .. } | Event::Replay { ids },
+            ) => ids.len(),
+            _ => 0,
+        }
+    }
+
     /// The blob that follows the record, if one does.
     pub fn shape(&self) -> Option<Shape> {
         let Self::Queue(_, event) = self else { return None };
@@ -245,12 +255,14 @@ impl<'a> Logged<'a> {
 /// The records in the body of a frame. After one that is malformed, there are no more.
 pub(crate) struct Records<'a> {
     rest: &'a [u8],
+    /// How many more ids its lists may name.
+    ids_left: usize,
     end: Position,
 }
 
 impl<'a> Records<'a> {
     pub fn new(body: &'a [u8], at: Position) -> Self {
-        Self { rest: body, end: at.plus(body.len()) }
+        Self { rest: body, ids_left: FRAME_IDS + body.len(), end: at.plus(body.len()) }
     }
 
     pub fn of(frame: &Frame<'a>) -> Self {
@@ -264,6 +276,7 @@ impl<'a> Records<'a> {
     #[inline]
     fn decode(&mut self) -> Option<Logged<'a>> {
         let record: Record = codec::decode(&mut self.rest)?;
+        self.ids_left = self.ids_left.checked_sub(record.listed_ids())?;
         let blob_at = self.reached();
         let blob = self.rest.split_off(..record.shape().map_or(0, Shape::len))?;
         Some(Logged { record, blob_at, end: self.reached(), blob })

@@ -10,7 +10,7 @@ use crate::log::files::Pins;
 use crate::log::folder::{FIRST_ARCHIVE, Name};
 use crate::log::frame::FileHeader;
 use crate::log::sealed::SealedWriter;
-use crate::log::space::Space;
+use crate::log::space::{Claim, Space};
 use crate::runtime::Core;
 use crate::state::image::{Anchor, Image, Part};
 use crate::{Position, Result, codec};
@@ -30,8 +30,13 @@ pub(crate) fn write_parts(
     rng: &mut fastrand::Rng,
     parts: impl Iterator<Item = Part>,
 ) -> Result<()> {
-    let mut writer =
-        SealedWriter::create(space, Name::Draft, FileHeader::salt(rng), Position::default())?;
+    let mut writer = SealedWriter::create(
+        space,
+        Claim::Upkeep { leave: 0 },
+        Name::Draft,
+        FileHeader::salt(rng),
+        Position::default(),
+    )?;
     for part in parts {
         writer.append(&part);
         writer.end_full_frame()?;

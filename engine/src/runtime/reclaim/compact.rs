@@ -12,6 +12,7 @@ use crate::log::blob::{Blob, Loaded};
 use crate::log::files::FileInfo;
 use crate::log::folder::{FIRST_ARCHIVE, Name};
 use crate::log::sealed::SealedWriter;
+use crate::log::space::Claim;
 use crate::state::entry::{Entry, Note};
 use crate::state::image::Image;
 use crate::state::queue::Move;
@@ -100,14 +101,16 @@ pub(super) fn copy(
     log: &Log,
     snapshot: &Snapshot,
     victims: &BTreeSet<u32>,
+    claim: Claim,
     next: &mut dyn FnMut() -> Option<(u32, u64)>,
 ) -> Result<(Moves, u64)> {
     let mut archiver = Archiver {
         log,
+        claim,
         position: snapshot.anchor.position,
         next,
         open: None,
-        bytes: 0,
+        written: Vec::new(),
         time: None,
     };
     let doomed = |blob: &Blob| victims.contains(&blob.at.file());
@@ -125,15 +128,18 @@ pub(super) fn copy(
     archiver.finish()?;
     // A checkpoint must never be durable before the names of the archives that it lists.
     log.space.folder.sync()?;
-    Ok((moves, archiver.bytes))
+    let written = archiver.written.drain(..).map(|info| u64::from(log.files.add(info).header.size));
+    Ok((moves, written.sum()))
 }
 
 struct Archiver<'a> {
     log: &'a Log,
+    claim: Claim,
     position: Position,
     next: &'a mut dyn FnMut() -> Option<(u32, u64)>,
     open: Option<(Name, SealedWriter<'a>)>,
-    bytes: u64,
+    /// Unless the whole copy succeeds, these are removed again.
+    written: Vec<FileInfo>,
     /// The time that the current frame last gave.
     time: Option<Time>,
 }
@@ -167,7 +173,7 @@ impl Archiver<'_> {
                 let name = Name::Data(number);
                 none.insert((
                     name,
-                    SealedWriter::create(&self.log.space, name, salt, self.position)?,
+                    SealedWriter::create(&self.log.space, self.claim, name, salt, self.position)?,
                 ))
             }
         };
@@ -191,14 +197,20 @@ impl Archiver<'_> {
         Ok(copy.at)
     }
 
-    /// An archive that no checkpoint comes to need is retired by the next, like any dead file.
     fn finish(&mut self) -> Result<()> {
         self.time = None;
         if let Some((name, writer)) = self.open.take() {
-            let info = writer.finish(name, 0)?;
-            self.bytes += u64::from(info.header.size);
-            self.log.files.add(info);
+            self.written.push(writer.finish(name, 0)?);
         }
         Ok(())
+    }
+}
+
+impl Drop for Archiver<'_> {
+    fn drop(&mut self) {
+        for FileInfo { header, .. } in &self.written {
+            // If this fails, the next open removes the file.
+            let _ = self.log.space.remove(Name::Data(header.number), header.size.into());
+        }
     }
 }

@@ -16,10 +16,11 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::Core;
+use crate::decide::reserve_for;
 use crate::log::files::{DataFile, FileInfo, Pins};
 use crate::log::folder::{FIRST_ARCHIVE, Listing, Name};
 use crate::log::frame::FileHeader;
-use crate::log::space::Space;
+use crate::log::space::{Claim, Space};
 use crate::{Error, Result};
 pub(crate) use checkpoint::{Snapshot, write_parts};
 use compact::{Moves, Usage};
@@ -31,8 +32,8 @@ pub(crate) struct Shared {
     pub checkpoints: AtomicU64,
     pub compactions: AtomicU64,
     pub bytes_copied: AtomicU64,
-    /// Rises whenever room may have been freed.
-    pub(super) progress: AtomicU64,
+    /// Files that were given up.
+    pub(super) freed_files: AtomicU64,
     /// Room has run out, so the next round compacts whatever is worth anything.
     pub(super) pressed: AtomicBool,
     /// The positions of those who read the transitions.
@@ -115,7 +116,10 @@ impl Core {
             }
             reclaimer.pressed = pressed || (reclaimer.again && reclaimer.pressed);
         }
-        self.advance(&mut reclaimer).map(|()| (true, None))
+        // The snapshot has reset the trigger. Without room, though, only new churn is worth a retry.
+        let advanced = self.advance(&mut reclaimer);
+        reclaimer.again |= matches!(advanced, Err(Error::Io { .. }));
+        advanced.map(|()| (true, None))
     }
 
     fn is_due(&self, reclaimer: &Reclaimer) -> bool {
@@ -215,7 +219,6 @@ impl Core {
                 self.recycle_retired(reclaimer)?;
                 self.refill_reserve()?;
                 self.refusing.store(false, Relaxed);
-                self.reclaimed.progress.fetch_add(1, SeqCst);
                 Phase::Idle
             }
         };
@@ -230,9 +233,11 @@ impl Core {
         usage: &Usage,
     ) -> Option<Moves> {
         let space = &self.log.space;
-        let (allowance, effort) = match reclaimer.pressed {
-            true => (None, space.segment_bytes()),
-            false => (Some(space.sizes.checkpoint), 2 * reclaimer.threshold(space)),
+        // Copies must leave the room for the checkpoint that makes them count, and some for the log.
+        let leave = reserve_for(self.look().state.index_bytes) / 2 + space.step_bytes() as u64;
+        let (allowance, effort, claim) = match reclaimer.pressed {
+            true => (None, space.segment_bytes(), Claim::Upkeep { leave }),
+            false => (Some(space.sizes.checkpoint), 2 * reclaimer.threshold(space), Claim::Growth),
         };
         let (victims, more) =
             compact::choose(snapshot, usage, reclaimer.checkpointed, allowance, effort);
@@ -243,7 +248,7 @@ impl Core {
             reclaimer.next_archive = reclaimer.next_archive.checked_add(1)?;
             Some((reclaimer.next_archive - 1, FileHeader::salt(&mut reclaimer.rng)))
         };
-        match compact::copy(&self.log, snapshot, &victims, &mut archives) {
+        match compact::copy(&self.log, snapshot, &victims, claim, &mut archives) {
             Ok((moves, bytes)) => {
                 reclaimer.again = more;
                 self.reclaimed.compactions.fetch_add(1, Relaxed);
@@ -254,10 +259,13 @@ impl Core {
                 // The dead files that this round retires may be the room that was lacking.
                 let dead =
                     |file: &FileInfo| file.seal != 0 && !usage.contains_key(&file.header.number);
-                reclaimer.again = reclaimer.pressed
-                    && matches!(error, Error::Full)
-                    && snapshot.anchor.files.iter().any(dead);
-                tracing::warn!(%error, "compaction failed");
+                match error {
+                    Error::Full if reclaimer.pressed => {
+                        reclaimer.again = snapshot.anchor.files.iter().any(dead)
+                    }
+                    Error::Full => self.reclaimed.pressed.store(true, Relaxed),
+                    error => tracing::warn!(%error, "compaction failed"),
+                }
                 None
             }
         }
@@ -268,12 +276,13 @@ impl Core {
         while let Some(index) =
             reclaimer.retired.iter().position(|file| Arc::strong_count(file) == 1)
         {
-            let FileHeader { number, size, .. } = reclaimer.retired.swap_remove(index).header;
+            let FileHeader { number, size, .. } = reclaimer.retired[index].header;
             match number {
                 FIRST_ARCHIVE.. => self.log.space.remove(Name::Data(number), size.into())?,
                 _ => self.log.space.recycle(Name::Data(number), size.into())?,
             }
-            self.reclaimed.progress.fetch_add(1, SeqCst);
+            reclaimer.retired.swap_remove(index);
+            self.reclaimed.freed_files.fetch_add(1, SeqCst);
         }
         Ok(!reclaimer.retired.is_empty())
     }
