@@ -72,3 +72,12 @@ fn a_full_queue_still_confirms_a_duplicate() -> Test {
     assert!(rig.jobs.enqueue(Message::new("job").key("k"))?.duplicate);
     Ok(())
 }
+
+#[test]
+fn a_message_that_could_never_fit_pushes_nothing_out() -> Test {
+    let rig = Rig::new(no_backoff().max_bytes(5).overflow(Overflow::DropOldest))?;
+    rig.jobs.enqueue("kept")?;
+    assert!(rig.jobs.enqueue("far too long")?.overflowed);
+    assert_eq!([bodies(&rig.jobs)?, dead_bodies(&rig.jobs)?], [["kept"], ["far too long"]]);
+    Ok(())
+}

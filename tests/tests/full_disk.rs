@@ -43,7 +43,11 @@ fn fill(rig: &Rig) -> Test<u64> {
 fn a_full_store_drains_and_takes_messages_again_without_a_restart() -> Test {
     when_full(|rig, mut count| {
         for _ in 0..3 {
-            assert!(rig.store.stats().full);
+            // A round in the background may yet find a little room.
+            eventually(|| {
+                count += fill(rig).unwrap_or(0);
+                rig.store.stats().full
+            });
             assert_eq!(discard(&rig.jobs)?, count);
             let before = std::mem::replace(&mut count, fill(rig)?);
             assert!(count > before * 3 / 4, "{count} fit where {before} did");

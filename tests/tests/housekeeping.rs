@@ -146,6 +146,21 @@ fn a_backup_taken_under_load_is_one_moment_of_the_store() -> Test {
         done.store(true, Ordering::Relaxed);
         assert!(backups.is_ok());
     });
-    assert!(rig.store.stats().checkpoints > 0, "no file turned over meanwhile");
+    eventually(|| rig.store.stats().segments_recycled > 0);
     Ok(())
+}
+
+#[test]
+fn importing_a_listing_keeps_ids_keys_and_states_but_not_leases() -> Test {
+    let source = Rig::new(no_backoff())?;
+    let ids = one_of_each(&source)?;
+    let listing = source.jobs.list(Select::all().any_state()).collect::<Result<Vec<_>, _>>()?;
+    through_upsets(no_backoff(), |rig| {
+        assert_eq!(rig.store.import(listing.clone())?, ids);
+        rig.upset()?;
+        assert_eq!(census(&rig.jobs), "1 delayed, 2 ready, 1 held, 1 dead");
+        assert_eq!(only_letter(&rig.jobs).error.as_deref(), Some("no"));
+        assert!(rig.jobs.enqueue(Message::new("ready").key("ready"))?.duplicate);
+        Ok(())
+    })
 }

@@ -202,3 +202,22 @@ fn handles_can_cross_threads() {
     shared::<Queue>();
     owned::<Lease>();
 }
+
+#[test]
+fn the_batch_limit_can_be_raised() -> Test {
+    let mut rig = Rig::with(Options::new().max_batch_bytes(66 << 20), no_backoff())?;
+    rig.jobs.enqueue_batch((0..65).map(|_| vec![0; 1 << 20]))?;
+    rig.kill()?;
+    assert_eq!(rig.jobs.stats().bytes, 65 * MIB);
+    Ok(())
+}
+
+#[test]
+fn a_listing_can_include_dead_letters_and_resume_after_an_id() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    let sent = rig.jobs.enqueue_batch(["a", "b", "c", "d"])?;
+    (0..2).try_for_each(|_| take(&rig.jobs).reject("no"))?;
+    let page = rig.jobs.list(Select::all().any_state().after(sent[0].id).limit(2));
+    assert_eq!(page.map(|message| Ok(text(&message?.body))).collect::<Test<String>>()?, "bc");
+    Ok(())
+}

@@ -159,3 +159,15 @@ fn resuming_wakes_a_waiting_caller() -> Test {
     assert_eq!(joined(waiter)?.body(), b"job");
     Ok(())
 }
+
+#[test]
+fn a_queue_can_cap_the_priority_of_what_enters_it() -> Test {
+    through_upsets(no_backoff().max_priority(1), |rig| {
+        for (body, priority) in [("c", 0), ("a", 1), ("b", 200)] {
+            rig.jobs.enqueue(Message::new(body).priority(priority))?;
+        }
+        rig.upset()?;
+        assert_eq!(drain(&rig.jobs)?, ["a", "b", "c"]);
+        Ok(())
+    })
+}

@@ -132,3 +132,28 @@ fn a_stage_hands_on_its_result_exactly_once_wherever_the_power_is_cut() -> Test 
         Ok(())
     })
 }
+
+#[test]
+fn a_lease_named_by_its_token_outlasts_a_failed_transaction() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    rig.jobs.enqueue("job")?;
+    let lease = take(&rig.jobs);
+    let mut step = rig.store.transaction();
+    step.settle_token(lease.token(), Outcome::Ack).publish("", "missing", "notice");
+    assert_err!(step.commit(), Error::NoRoute { .. });
+    Ok(lease.ack()?)
+}
+
+#[test]
+fn by_choice_a_lost_lease_is_left_out() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    rig.jobs.enqueue_batch(["lost", "held"])?;
+    let (mut lost, held) = (take(&rig.jobs), take(&rig.jobs));
+    lost.extend(SECOND)?;
+    rig.clock.advance(SECOND);
+    let mut step = rig.store.transaction();
+    step.ack(lost).ack(held).allow_lost();
+    step.commit()?;
+    assert_eq!(bodies(&rig.jobs)?, ["lost"]);
+    Ok(())
+}
