@@ -146,7 +146,7 @@ fn a_backup_taken_under_load_is_one_moment_of_the_store() -> Test {
         done.store(true, Ordering::Relaxed);
         assert!(backups.is_ok());
     });
-    eventually(|| rig.store.stats().segments_recycled > 0);
+    eventually(|| rig.store.stats().checkpoints > 0);
     Ok(())
 }
 
