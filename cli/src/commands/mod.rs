@@ -1,5 +1,6 @@
 //! The commands.
 
+mod bench;
 mod check;
 mod dead;
 mod declare;
@@ -114,6 +115,8 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
     },
+    /// Measure what a disk allows, and how close walq gets
+    Bench(bench::Args),
     /// Print a completion script
     #[command(after_help = "Example:\n  source <(walq completions bash)")]
     Completions {
@@ -156,6 +159,7 @@ impl Command {
             Self::Backup { dir } => context.call(Request::Backup(std::path::absolute(dir)?)),
             Self::Verify => check::verify(context),
             Self::Repair { to } => check::repair(&to, context),
+            Self::Bench(args) => bench::run(args, context),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "walq", &mut script);
