@@ -1,8 +1,8 @@
 //! How threads sleep, and how a blocking call runs the future that it shares with its async twin.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Instant;
@@ -31,9 +31,33 @@ impl Mode {
     }
 }
 
-/// Yields before a thread parks. With more callers than cores, the ring usually comes meanwhile,
+/// Yields before a caller parks. With more callers than cores, the ring usually comes meanwhile,
 /// and both sides save a system call.
 const YIELDS: usize = 8;
+
+/// Lets other threads run, and says whether that is worth doing again. `turns` counts the turns
+/// that the store's other callers take.
+///
+/// Among those, a yield is time well spent. Beside threads that compute, it gives away a whole time
+/// slice, where a parked thread would be woken at once; after one such, nobody yields for a while.
+pub(crate) fn yield_now(turns: impl Fn() -> u64) -> bool {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    static SHUNNED_UNTIL_US: AtomicU64 = AtomicU64::new(0);
+    let now_us = || START.elapsed().as_micros() as u64;
+    let before = now_us();
+    if before < SHUNNED_UNTIL_US.load(Relaxed) {
+        return false;
+    }
+    let turns_before = turns();
+    thread::yield_now();
+    let after = now_us();
+    let short =
+        after - before < 1_000 || after - before < 20 * turns().saturating_sub(turns_before);
+    if !short {
+        SHUNNED_UNTIL_US.store(after + 50_000, Relaxed);
+    }
+    short
+}
 
 /// Wakes the one thread that waits on it. A ring that comes first is not lost.
 #[derive(Default)]
@@ -51,18 +75,20 @@ impl Bell {
         }
     }
 
-    /// Returns after a ring, or at the deadline.
-    pub fn wait(&self, deadline: Option<Instant>) {
+    /// Returns after a ring, or at the deadline. It yields up to `yields` times before it parks.
+    pub fn wait(&self, deadline: Option<Instant>, mut yields: usize) {
         self.thread.get_or_init(thread::current);
-        let mut yields = 0;
+
         while !self.rung.swap(false, SeqCst) {
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 Some(left) if left.is_zero() => return,
-                _ if yields < YIELDS => thread::yield_now(),
+                _ if yields > 0 => {
+                    static TURNS: AtomicU64 = AtomicU64::new(0);
+                    yields = if yield_now(|| TURNS.fetch_add(1, Relaxed)) { yields - 1 } else { 0 };
+                }
                 Some(left) => thread::park_timeout(left),
                 None => thread::park(),
             }
-            yields += 1;
         }
     }
 }
@@ -96,7 +122,7 @@ pub(crate) fn block_on_with_alarm<F: Future>(future: F, mut alarm: Option<Instan
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
             return output;
         }
-        bell.wait(alarm);
+        bell.wait(alarm, YIELDS);
     };
     // A store may be dropped by another thread-local's destructor, after this one is gone.
     BELL.try_with(&mut run).unwrap_or_else(|_| run(&bell()))

@@ -158,9 +158,9 @@ impl Prepared {
     }
 
     #[inline]
-    pub fn terms(&self, now: Now, max_priority: u8) -> Option<Terms> {
+    pub fn terms(&self, now: Now, max_priority: u8) -> Option<Box<Terms>> {
         let (terms, delay) = self.terms.as_deref()?;
         let (due, priority) = (terms.due.max(now.after(*delay)), terms.priority.min(max_priority));
-        Some(Terms { due, priority, ..terms.clone() })
+        Some(Box::new(Terms { due, priority, ..terms.clone() }))
     }
 }

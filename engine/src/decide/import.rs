@@ -76,7 +76,7 @@ impl Change<'_> {
             messages.iter().zip(&places)
         {
             let (parts, terms) = (message.parts(), message.terms(self.now, 0).unwrap_or_default());
-            let standing = Standing { group: terms.group, ..*standing };
+            let standing = Box::new(Standing { group: terms.group, ..*standing });
             self.event(
                 queue,
                 Event::Restore { id, shape: parts.shape(), standing, key: terms.key },

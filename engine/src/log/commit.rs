@@ -14,7 +14,7 @@ use super::frame::{FrameHeader, Stamp};
 use super::mark::Mark;
 use super::tail::Draft;
 use super::{Log, Segment};
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, yield_now};
 use crate::{Error, Position, Result};
 
 /// The upper bounds of the buckets in which sync times are counted.
@@ -56,6 +56,11 @@ pub(crate) struct SyncTimes {
 #[derive(Default)]
 pub(super) struct Waiting {
     syncing: bool,
+    /// Counts the callers that have come to wait.
+    arrivals: u64,
+    /// How long the next sync, and the next write for async callers, may let callers gather.
+    gather_sync: Duration,
+    gather_write: Duration,
     for_write: Vec<Waiter>,
     for_sync: Vec<Waiter>,
     /// Readers that follow the durable end.
@@ -89,6 +94,7 @@ impl Log {
             }
             self.check()?;
             waiting.for_write.push(Waiter { target, waker: context.waker().clone(), mode });
+            waiting.arrivals += 1;
             drop(waiting);
             self.bells.write.ring();
             Poll::Pending
@@ -114,11 +120,13 @@ impl Log {
             }
             if idle && mode == Mode::Blocking {
                 waiting.syncing = true;
+                let patience = waiting.gather_sync;
                 drop(waiting);
-                self.lead_sync();
+                self.lead_sync(patience);
                 continue;
             }
             waiting.for_sync.push(Waiter { target, waker: waker.clone(), mode });
+            waiting.arrivals += 1;
             drop(waiting);
             if idle {
                 self.bells.sync.ring();
@@ -154,8 +162,32 @@ impl Log {
 
     /// The write that async callers are waiting for. Says whether there was one.
     pub fn write_for_others(&self) -> bool {
-        let wanted = self.waiting.lock().for_write.iter().map(|waiter| waiter.target).max();
-        wanted.inspect(|target| drop(self.write_up_to(*target))).is_some()
+        let (wanted, patience) = {
+            let waiting = self.waiting.lock();
+            (!waiting.for_write.is_empty(), waiting.gather_write)
+        };
+        if wanted {
+            self.gather(patience);
+            // An error wakes the waiters, who report it.
+            let _ = self.write_up_to(self.end());
+        }
+        wanted
+    }
+
+    /// After a commit that woke a crowd, lets those who are about to append do so, for as long as
+    /// somebody does. Fewer and fuller commits leave the cores to the callers. A lone caller never
+    /// comes here, and nobody sleeps.
+    fn gather(&self, patience: Duration) {
+        if patience.is_zero() {
+            return;
+        }
+        let calls = || self.waiting.lock().arrivals;
+        let (started, mut seen) = (Instant::now(), calls());
+        while yield_now(calls) && started.elapsed() < patience {
+            if std::mem::replace(&mut seen, calls()) == seen {
+                break;
+            }
+        }
     }
 
     /// The sync that async callers are waiting for, or that is planned for `now` or earlier. Says
@@ -178,9 +210,10 @@ impl Log {
         }
         let (lead, next) = (!waiting.syncing && !waiting.for_sync.is_empty(), waiting.sync_at);
         waiting.syncing |= lead;
+        let patience = waiting.gather_sync;
         drop(waiting);
         if lead {
-            self.lead_sync();
+            self.lead_sync(patience);
         }
         (lead, next)
     }
@@ -209,7 +242,7 @@ impl Log {
             FrameHeader::write(&mut bytes, &segment.header, at.offset(), stamp);
             segment.file.write_at(&bytes, at.offset())?;
             if has_blobs {
-                self.files.remember(at, bytes);
+                self.files.cache.lock().remember(at, bytes);
             }
             if !writer.dirty.last().is_some_and(|last| Arc::ptr_eq(last, &segment)) {
                 writer.dirty.push(segment);
@@ -220,12 +253,19 @@ impl Log {
     }
 
     fn wake_written(&self) {
-        let reached = take_reached(&mut self.waiting.lock().for_write, self.written());
+        let mut waiting = self.waiting.lock();
+        if waiting.for_write.is_empty() {
+            return;
+        }
+        let reached = take_reached(&mut waiting.for_write, self.written());
+        waiting.gather_write = Duration::from_micros(if reached.len() > 1 { 30 } else { 0 });
+        drop(waiting);
         wake(reached);
     }
 
     /// Writes and syncs. The caller has set `syncing`.
-    fn lead_sync(&self) {
+    fn lead_sync(&self, patience: Duration) {
+        self.gather(patience);
         let synced = self.guarded(|| {
             let mut writer = self.writer.lock();
             // The log must stop before the next writer gets the lock, or it would write on.
@@ -250,6 +290,8 @@ impl Log {
         }
         let reached = if self.check().is_ok() { self.durable() } else { Position(u64::MAX) };
         let covered = take_reached(&mut waiting.for_sync, reached);
+        let took = synced.as_ref().ok().filter(|_| covered.len() > 1).map(|(_, _, took)| *took);
+        waiting.gather_sync = took.unwrap_or_default() / 2;
         let watchers = std::mem::take(&mut waiting.watchers);
         // A blocking caller cannot be cancelled, so it is sure to come and lead.
         let leader = waiting.for_sync.iter().find(|waiter| waiter.mode == Mode::Blocking);

@@ -16,6 +16,7 @@ pub mod files;
 pub mod folder;
 pub mod frame;
 pub mod mark;
+mod read;
 pub mod reader;
 pub mod scan;
 pub mod sealed;
@@ -82,6 +83,7 @@ impl Log {
     ) -> Result<Self> {
         let mark = Mark { epoch, pid: std::process::id(), closed: false, durable: end };
         let mark_file = mark.create(&files.folder).map_err(space::full_if_no_space)?;
+        files.cache.lock().written = end;
         let (bells, synced_bytes) = (Bells::default(), Arc::<AtomicU64>::default());
         let tail = Tail::new(active, end, files.clone(), bells.clone(), synced_bytes.clone());
         Ok(Self {

@@ -79,7 +79,7 @@ impl Core {
                 .spawn(move || {
                     while !core.crew.stopping.load(SeqCst) {
                         if let (false, until) = core.do_chore(chore, Some(Instant::now())) {
-                            core.crew.lanes[chore as usize].bell.wait(until);
+                            core.crew.lanes[chore as usize].bell.wait(until, 0);
                         }
                     }
                 });

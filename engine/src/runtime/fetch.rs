@@ -38,7 +38,7 @@ impl Core {
     /// Reads blobs that have been written.
     pub(super) async fn load(self: &Arc<Self>, mode: Mode, fetch: Fetch) -> Result<Vec<Loaded>> {
         if mode == Mode::Async
-            && let Some(recent) = self.log.files.read_recent(&fetch.blobs)
+            && let Some(recent) = self.log.files.read_cached(&fetch.blobs)
         {
             return Ok(recent);
         }

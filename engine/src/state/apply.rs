@@ -167,12 +167,20 @@ impl Queue {
     #[inline]
     pub fn apply(&mut self, event: Event, blob_at: Position, moment: Moment) -> Result<(), Fault> {
         match event {
+            Event::Enqueue { id, shape, terms: None } if self.backlog.takes(id) => {
+                self.backlog.push(Slot {
+                    id,
+                    blob: Blob { at: blob_at, shape },
+                    enqueued: moment.now,
+                });
+                self.count_in(id, None);
+            }
             Event::Enqueue { id, shape, terms } => {
                 self.enqueue(id, Blob { at: blob_at, shape }, terms, moment);
             }
             Event::Copy { id, blob, terms } => self.enqueue(id, blob, terms, moment),
             Event::Restore { id, shape, standing, key } => {
-                self.restore(id, Blob { at: blob_at, shape }, standing, moment);
+                self.restore(id, Blob { at: blob_at, shape }, *standing, moment);
                 self.count_in(id, key);
             }
             Event::Lease { ids, until, serial, detached } => {
@@ -265,12 +273,9 @@ impl Queue {
     }
 
     #[inline]
-    fn enqueue(&mut self, id: MessageId, blob: Blob, terms: Option<Terms>, moment: Moment) {
+    fn enqueue(&mut self, id: MessageId, blob: Blob, terms: Option<Box<Terms>>, moment: Moment) {
         let plain = Entry::from(Slot { id, blob, enqueued: moment.now });
-        let Some(Terms { due, ttl_ms, priority, group, key }) = terms else {
-            self.admit(plain, moment);
-            return self.count_in(id, None);
-        };
+        let Terms { due, ttl_ms, priority, group, key } = *terms.unwrap_or_default();
         let (since, ttl_ms) = (due.max(moment.now), ttl_ms.unwrap_or(Entry::NO_TTL));
         self.admit(waiting(Entry { since, ttl_ms, priority, group, ..plain }, due, moment), moment);
         self.count_in(id, key);

@@ -51,7 +51,7 @@ pub(crate) enum Event {
     Enqueue {
         id: MessageId,
         shape: Shape,
-        terms: Option<Terms>,
+        terms: Option<Box<Terms>>,
     },
     Lease {
         ids: Ids,
@@ -94,13 +94,13 @@ pub(crate) enum Event {
     Copy {
         id: MessageId,
         blob: Blob,
-        terms: Option<Terms>,
+        terms: Option<Box<Terms>>,
     },
     /// A message with a past, imported or archived. Followed by its blob.
     Restore {
         id: MessageId,
         shape: Shape,
-        standing: Standing,
+        standing: Box<Standing>,
         key: Option<Key>,
     },
     /// The last error of such a message. Followed by its blob.

@@ -185,7 +185,7 @@ impl Archiver<'_> {
         let event = match entry.note {
             Note::Text(len) if blob != entry.blob => Event::Annotate { id, len },
             _ if entry.is_plain() => Event::Enqueue { id, shape, terms: None },
-            _ => Event::Restore { id, shape, standing: Standing::of(entry), key: None },
+            _ => Event::Restore { id, shape, standing: Standing::of(entry).into(), key: None },
         };
         writer.append(&Record::Queue(queue, event));
         let copy = writer.append_blob(parts);
