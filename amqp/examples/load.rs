@@ -33,7 +33,10 @@ fn main() -> Result {
     publisher.publish(in_flight, messages)?;
     consuming.join().map_err(|_| "the consumer panicked")??;
     println!("{:.0}", messages as f64 / started.elapsed().as_secs_f64());
-    Ok(())
+    // RabbitMQ can drop the last acks of a connection that closes, which the next run would see.
+    let delete = queue::Delete { queue: QUEUE.into(), ..Default::default() };
+    publisher.call(1, AMQPClass::Queue(queue::AMQPMethod::Delete(delete)))?;
+    publisher.close()
 }
 
 /// Incompressible, and different for each message, so the consumer can check content and order.
@@ -113,7 +116,7 @@ impl Client {
                 other => return Err(format!("expected the next confirm, not {other}").into()),
             };
         }
-        self.close()
+        Ok(())
     }
 
     /// Acks each message on its own, as most consumers do.
@@ -139,10 +142,7 @@ impl Client {
         self.close()
     }
 
-    /// The channel goes first, or RabbitMQ may drop the last acks.
     fn close(&mut self) -> Result {
-        let close = channel::Close { reply_code: 200, ..Default::default() };
-        self.call(1, AMQPClass::Channel(channel::AMQPMethod::Close(close)))?;
         let close = connection::Close { reply_code: 200, ..Default::default() };
         self.call(0, AMQPClass::Connection(connection::AMQPMethod::Close(close)))
     }
