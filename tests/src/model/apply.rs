@@ -48,6 +48,10 @@ impl Model {
                 (*self, sent) = self.commit(parts)?;
                 return Ok(Reply::Sent(sent));
             }
+            Call::Import { queue, message, attempts, age } => {
+                self.queue(queue)?;
+                return Ok(Reply::Imported(self.import(queue, message, *attempts, *age)));
+            }
             &Call::Lease { queue, max, detached } => return self.lease(queue, max, detached),
             Call::Settle(tickets, outcome) => {
                 let lost = tickets.iter().filter(|ticket| self.settle(**ticket, outcome).is_err());

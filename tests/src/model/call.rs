@@ -26,6 +26,7 @@ pub enum Call {
     DeleteExchange(Name),
     Bind { exchange: Name, queue: Name, key: Name, bound: bool },
     Commit(Vec<Part>),
+    Import { queue: Name, message: Rc<Message>, attempts: u32, age: Duration },
     Lease { queue: Name, max: usize, detached: bool },
     Settle(Vec<Ticket>, Outcome),
     Extend(Ticket, Duration),
@@ -72,6 +73,8 @@ pub enum Reply {
     Count(u64),
     /// What became of each new message.
     Sent(Vec<Sent>),
+    /// The imported message.
+    Imported(Serial),
     /// The new leases, in order.
     Leased(Vec<(Ticket, Serial)>),
     /// The leases that had already ended.

@@ -54,23 +54,7 @@ impl Model {
         load.extend((!overflowed).then(|| message.clone()));
         let after_delay = message.delay.filter(|delay| !delay.is_zero()).map(|d| self.now + d);
         let due = after_delay.max(message.due_at).unwrap_or(UNIX_EPOCH);
-        let entry = Entry {
-            serial: Serial(0),
-            queue,
-            content: message.clone(),
-            priority: message.priority,
-            ttl: message.ttl,
-            exchange: exchange.into(),
-            routing_key: routing_key.into(),
-            deaths: Rc::new([]),
-            enqueued_at: self.now,
-            waiting_since: self.now,
-            attempts: 0,
-            delivered: false,
-            error: None,
-            phase: Phase::Waiting { due },
-        };
-        let serial = self.admit(queue, due, entry);
+        let serial = self.admit(queue, due, Entry::of(message, (exchange, routing_key)));
         if overflowed {
             self.die(serial, Reason::Overflow);
         }
@@ -104,6 +88,16 @@ impl Model {
             Overflow::DropOldest => Ok(self.exceed_bounds(queue, [message].into_iter())),
             _ => Ok(full),
         }
+    }
+
+    /// Adds a ready message with a past. Neither keys nor bounds stop it.
+    pub(super) fn import(&mut self, queue: Name, message: &Rc<Message>, attempts: u32, age: Duration) -> Serial {
+        let serial = self.admit(queue, UNIX_EPOCH, Entry::of(message, ("", queue)));
+        let since = (self.now - age).max(UNIX_EPOCH);
+        let entry = self.entry_mut(serial);
+        (entry.enqueued_at, entry.waiting_since) = (since, since);
+        (entry.attempts, entry.priority) = (attempts, message.priority);
+        serial
     }
 
     /// Moves a waiting message to another queue.
@@ -140,5 +134,27 @@ impl Model {
             ..entry
         });
         serial
+    }
+}
+
+impl Entry {
+    /// A message as its producer gives it. [`Model::admit`] fills in the rest.
+    fn of(message: &Rc<Message>, (exchange, routing_key): (&str, &str)) -> Self {
+        Self {
+            serial: Serial(0),
+            queue: "",
+            content: message.clone(),
+            priority: message.priority,
+            ttl: message.ttl,
+            exchange: exchange.into(),
+            routing_key: routing_key.into(),
+            deaths: Rc::new([]),
+            enqueued_at: UNIX_EPOCH,
+            waiting_since: UNIX_EPOCH,
+            attempts: 0,
+            delivered: false,
+            error: None,
+            phase: Phase::Waiting { due: UNIX_EPOCH },
+        }
     }
 }

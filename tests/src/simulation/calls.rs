@@ -47,6 +47,7 @@ impl Flight {
         match &self.call {
             Call::Commit(parts) => parts.iter().any(|part| !matches!(part, Part::Settle(..))),
             Call::Declare(..) | Call::DeclareExchange(..) | Call::Bind { bound: true, .. } => true,
+            Call::Import { .. } => true,
             call => matches!(call, Call::Bulk(_, Bulk::MoveTo(_), _)),
         }
     }
@@ -167,6 +168,9 @@ impl World<'_> {
             (Err(error), Err(refusal)) if Refusal::of(&error) == Some(refusal) => {}
             (Ok(Answer::Done), Ok(Reply::Done)) => {}
             (Ok(Answer::Count(count)), Ok(Reply::Count(expected))) if count == expected => {}
+            (Ok(Answer::Imported(ids)), Ok(Reply::Imported(serial))) if ids.len() == 1 => {
+                self.ids.learn(serial, ids[0])?;
+            }
             (Ok(Answer::Lost(lost)), Ok(Reply::Lost(expected))) => {
                 let token = |wanted| tokens.iter().find(|(ticket, _)| *ticket == wanted);
                 let expected = expected.into_iter().filter_map(token).map(|(_, token)| *token);

@@ -22,7 +22,7 @@ impl World<'_> {
             return wrong(format!("verify finds damage in a sound store: {:?}", verified.damage));
         }
         self.coverage.count("live stores verified");
-        if self.squeezed {
+        if self.squeezed || self.setup.budget {
             return Ok(());
         }
         self.store.backup(COPY)?;
@@ -80,6 +80,7 @@ impl World<'_> {
 
     /// Repair loses no message that lay outside the damaged file.
     fn check_repair(&mut self, options: &Options, sound_file: &[u8]) -> Check {
+        let options = options.clone().max_disk_bytes(1 << 30);
         options.repair(PATH, COPY)?;
         let store = options.open(COPY)?;
         let saved = genuine(&store)?;

@@ -66,7 +66,11 @@ impl Dice<'_> {
 
     fn step(&mut self, kind: u8) -> Step {
         let call = match kind {
-            0..50 => Call::Commit(self.several(Self::part)),
+            0..48 => Call::Commit(self.several(Self::part)),
+            48..50 => {
+                let (attempts, age) = (self.pick([0, 0, 2]), self.time());
+                Call::Import { queue: self.queue(), message: self.message(), attempts, age }
+            }
             50..86 => {
                 let (max, detached) = (self.pick([1, 1, 2, 5]), self.rng.u8(..5) == 0);
                 Call::Lease { queue: self.queue(), max, detached }

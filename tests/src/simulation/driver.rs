@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, future::ready, pin::Pin};
 
 use walq::{
-    Enqueued, Error, Lease, Message, MessageInfo, QueueConfig, Result, Select, Store, Token,
+    Enqueued, Error, Lease, Message, MessageId, MessageInfo, QueueConfig, Result, Select, Store, Token,
 };
 
 use super::compare::Ids;
@@ -16,6 +16,7 @@ pub(super) enum Answer {
     Done,
     Count(u64),
     Sent(Vec<Enqueued>),
+    Imported(Vec<MessageId>),
     Leased(Vec<Lease>),
     Detached(Vec<(Token, MessageInfo)>),
     Lost(Vec<Token>),
@@ -102,6 +103,15 @@ fn call_blocking(store: &Store, call: &Call, ids: &Ids, held: &mut Holdings) -> 
             _ => transaction(store, parts, held)?.commit(),
         }
         .map(Answer::Sent),
+        Call::Import { queue, message, attempts, age } => {
+            let (mut info, message) = (MessageInfo::default(), Message::clone(message));
+            (info.queue, info.attempts) = (queue.to_string(), *attempts);
+            (info.body, info.headers, info.properties) = (message.body, message.headers, message.properties);
+            (info.key, info.group) = (message.key, message.group);
+            (info.priority, info.ttl) = (message.priority, message.ttl);
+            (info.enqueued_at, info.waiting_since) = (store.now() - *age, store.now() - *age);
+            store.import([info]).map(Answer::Imported)
+        }
         Call::Lease { queue, max, detached: false } => {
             store.find_queue(queue)?.try_lease_batch(*max).map(Answer::Leased)
         }

@@ -149,6 +149,9 @@ impl World<'_> {
             Call::Commit(vec![Part::Enqueue("a", Rc::new(Message::new("")))]),
             Style::Blocking,
         )?;
+        if self.model().messages().len() != 1 {
+            return wrong("the drained store takes no message");
+        }
         self.take(&Step::PowerCut)
     }
 }

@@ -20,6 +20,8 @@ pub struct Setup {
     pub(super) checkpoint_bytes: u64,
     /// The disk fills up now and then.
     pub(super) tight: bool,
+    /// The store has the smallest disk budget that it accepts.
+    pub(super) budget: bool,
     pub(super) queues: usize,
     pub(super) routing: bool,
     pub(super) bounds: bool,
@@ -80,20 +82,26 @@ impl Setup {
     /// The setup of the run with this seed.
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(!seed);
-        let routing = rng.bool();
+        let (routing, tight) = (rng.bool(), rng.u8(..3) == 0);
+        let budget = tight && !routing && rng.bool();
         Self {
             seed,
             durability: [Durability::PowerLoss, Durability::ProcessCrash][rng.usize(..3) / 2],
             segment_bytes: 4096 << (rng.u32(..5) / 3),
             checkpoint_bytes: 4096 << rng.u32(..3),
-            tight: rng.u8(..4) == 0,
+            tight,
+            budget,
             queues: rng.usize(1..=3),
             routing,
             bounds: rng.u8(..3) == 0,
             options: rng.u8(..4) != 0,
             clock_steps_back: rng.u8(..4) == 0,
             // The model has a queue's letters forwarded in one step, which has a limit in bytes.
-            largest_body: if routing { 200 } else { [300, 1500, 9000][rng.usize(..3)] },
+            largest_body: match (routing, budget) {
+                (true, _) => 200,
+                (_, true) => 40_000,
+                _ => [300, 1500, 9000][rng.usize(..3)],
+            },
         }
     }
 }

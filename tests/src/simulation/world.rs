@@ -41,6 +41,7 @@ impl Setup {
     pub(super) fn options(&self, disk: &SimDisk, clock: &ManualClock) -> Options {
         let options = Options::new().disk(disk.clone()).clock(clock.clone()).background(false);
         let options = options.durability(self.durability).lock_timeout(Duration::ZERO);
+        let options = if self.budget { options.max_disk_bytes(256 << 10) } else { options };
         options.segment_bytes(self.segment_bytes).checkpoint_bytes(self.checkpoint_bytes)
     }
 }
@@ -129,7 +130,7 @@ impl<'a> World<'a> {
         match error {
             Error::Io { .. } | Error::Failed { .. } if down => Ok(()),
             Error::Io { .. } if self.struck => Ok(()),
-            Error::Full if may_be_full && self.squeezed => {
+            Error::Full if may_be_full && (self.squeezed || self.setup.budget) => {
                 self.coverage.count("calls refused for lack of room");
                 Ok(())
             }
