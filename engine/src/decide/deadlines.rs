@@ -1,6 +1,6 @@
 //! Meeting deadlines, a bounded step at a time.
 
-use super::{Change, Halt};
+use super::{Change, Halt, Need};
 use crate::ids::QueueId;
 use crate::state::due::Due;
 use crate::state::entry::{Ending, Entry, Hold, Note, Phase};
@@ -71,7 +71,7 @@ impl Change<'_> {
         if self.state.queues.values().all(|queue| queue.index.leased == 0) {
             return;
         }
-        if self.require(RECORD_BYTES).is_ok() {
+        if self.secure_exactly(Need { bytes: RECORD_BYTES, grows: false, reserve: 0 }).is_ok() {
             self.aftermath.unattended = true;
             self.record(Record::ClockStep(step_ms), None);
         } else {

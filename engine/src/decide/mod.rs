@@ -118,8 +118,13 @@ impl Change<'_> {
     }
 
     fn secure(&mut self, mut need: Need) -> Result<(), Halt> {
-        // For the time, and for a block of ids.
-        need.bytes += RECORD_BYTES;
+        // For the time and a block of ids; and to leave room for a frame with a step of the clock,
+        // which is noticed at moments when nobody can wait for a segment.
+        need.bytes += RECORD_BYTES + 2 * RECORD_BYTES;
+        self.secure_exactly(need)
+    }
+
+    fn secure_exactly(&mut self, need: Need) -> Result<(), Halt> {
         let short = need.grows && self.space.reserve_percent(need.reserve) < 100;
         if short || !self.tail.make_fit(need.bytes) {
             return Err(Halt::Room(need));

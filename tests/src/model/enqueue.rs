@@ -91,7 +91,13 @@ impl Model {
     }
 
     /// Adds a ready message with a past. Neither keys nor bounds stop it.
-    pub(super) fn import(&mut self, queue: Name, message: &Rc<Message>, attempts: u32, age: Duration) -> Serial {
+    pub(super) fn import(
+        &mut self,
+        queue: Name,
+        message: &Rc<Message>,
+        attempts: u32,
+        age: Duration,
+    ) -> Serial {
         let serial = self.admit(queue, UNIX_EPOCH, Entry::of(message, ("", queue)));
         let since = (self.now - age).max(UNIX_EPOCH);
         let entry = self.entry_mut(serial);

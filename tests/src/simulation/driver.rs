@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, future::ready, pin::Pin};
 
 use walq::{
-    Enqueued, Error, Lease, Message, MessageId, MessageInfo, QueueConfig, Result, Select, Store, Token,
+    Enqueued, Error, Lease, Message, MessageId, MessageInfo, QueueConfig, Result, Select, Store,
+    Token,
 };
 
 use super::compare::Ids;
@@ -106,7 +107,8 @@ fn call_blocking(store: &Store, call: &Call, ids: &Ids, held: &mut Holdings) -> 
         Call::Import { queue, message, attempts, age } => {
             let (mut info, message) = (MessageInfo::default(), Message::clone(message));
             (info.queue, info.attempts) = (queue.to_string(), *attempts);
-            (info.body, info.headers, info.properties) = (message.body, message.headers, message.properties);
+            (info.body, info.headers, info.properties) =
+                (message.body, message.headers, message.properties);
             (info.key, info.group) = (message.key, message.group);
             (info.priority, info.ttl) = (message.priority, message.ttl);
             (info.enqueued_at, info.waiting_since) = (store.now() - *age, store.now() - *age);
