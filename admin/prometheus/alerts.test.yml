@@ -11,8 +11,7 @@ tests:
       - { series: 'walq_oldest_ready_age_seconds{queue="jobs"}', values: 60x9 1200x20 }
       - { series: 'walq_oldest_ready_age_seconds{queue="jobs.quarantine"}', values: 5000x30 }
       - { series: walq_disk_budget_bytes, values: 100x30 }
-      - { series: walq_disk_bytes, values: 90x30 }
-      - { series: walq_live_bytes, values: 10x9 70x20 }
+      - { series: walq_disk_bytes, values: 60x9 95x20 }
       - { series: walq_store_full, values: 0x9 1x20 }
       - { series: walq_store_failed, values: 0x9 1x20 }
     promql_expr_test:
@@ -43,7 +42,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: { severity: warning }
-            exp_annotations: { summary: The store uses 90% of its disk budget }
+            exp_annotations: { summary: The store uses 95% of its disk budget }
       - alertname: WalqStoreFull
         eval_time: 20m
         exp_alerts:

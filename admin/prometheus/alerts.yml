@@ -34,7 +34,7 @@ groups:
           summary: "A message in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}"
 
       - alert: WalqDiskBudgetNearlyFull
-        expr: walq_disk_bytes / walq_disk_budget_bytes > 0.85 and walq_live_bytes / walq_disk_budget_bytes > 0.5
+        expr: walq_disk_bytes / walq_disk_budget_bytes > 0.9
         for: 5m
         labels:
           severity: warning

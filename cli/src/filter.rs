@@ -12,7 +12,7 @@ use walq_admin::{Request, Scope, Selection, Text};
 
 use crate::{
     context::{Context, confirm},
-    output::progress,
+    output::{counted, progress},
     parse,
     signals::Stop,
 };
@@ -165,7 +165,7 @@ impl Deletion {
             if self.dry_run {
                 return context.out.line(count);
             }
-            confirm(&format!("Delete {count} {noun} of {:?}?", chosen.queue))?;
+            confirm(&format!("Delete {} of {:?}?", counted(count, noun), chosen.queue))?;
             // The oldest go first, so those that came while the user thought are spared.
             chosen.limit = Some(count);
         }

@@ -121,6 +121,11 @@ pub fn age(millis: u64) -> String {
     text.split(' ').take(2).collect()
 }
 
+/// A number of things, such as `1 file` or `2 files`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// What stands in a cell for a value that is not there.
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())

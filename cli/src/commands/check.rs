@@ -9,7 +9,7 @@ use walq_admin::{Damage, Request, Verdict};
 
 use crate::{
     context::Context,
-    output::{Out, RED, escape, even_if_unread},
+    output::{Out, RED, counted, escape, even_if_unread},
 };
 
 pub fn verify(context: &mut Context) -> Result<()> {
@@ -27,9 +27,9 @@ pub fn verify(context: &mut Context) -> Result<()> {
 fn print(verdict: &Verdict, out: &mut Out) -> Result<()> {
     print_places("damaged", &verdict.damage, out)?;
     print_places("torn", verdict.torn_tail.as_slice(), out)?;
-    let Verdict { files, bytes, messages, .. } = *verdict;
+    let (files, messages) = (counted(verdict.files, "file"), counted(verdict.messages, "message"));
     let result = if verdict.damage.is_empty() { "ok" } else { "not ok" };
-    out.line(format_args!("{result}: {files} files, {}, {messages} messages", ByteSize(bytes)))
+    out.line(format_args!("{result}: {files}, {}, {messages}", ByteSize(verdict.bytes)))
 }
 
 fn print_places(label: &str, places: &[Damage], out: &mut Out) -> Result<()> {
@@ -56,6 +56,7 @@ pub fn repair(to: &Path, context: &mut Context) -> Result<()> {
     for (queue, id) in &lost {
         out.line(format_args!("lost: message {id} of {}", escape(queue)))?;
     }
+    let (messages, queues) = (counted(messages, "message"), counted(queues, "queue"));
     let to = to.to_string_lossy();
-    out.line(format_args!("salvaged {messages} messages of {queues} queues into {}", escape(&to)))
+    out.line(format_args!("salvaged {messages} of {queues} into {}", escape(&to)))
 }

@@ -58,7 +58,7 @@ pub fn run(command: Command, context: &mut Context) -> Result<()> {
     match command {
         Command::List { letters, summary } => list(letters.select(), summary, context),
         Command::Replay { letters, pace } => pace.run(context, letters.select(), Request::Replay),
-        Command::Purge { letters, purge } => purge.run(context, letters.select(), "dead letters"),
+        Command::Purge { letters, purge } => purge.run(context, letters.select(), "dead letter"),
     }
 }
 

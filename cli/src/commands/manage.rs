@@ -6,7 +6,7 @@ use walq_admin::{Error, Request, Stats};
 use crate::{
     context::{Context, Usage, confirm},
     filter::{Deletion, Pace, Waiting},
-    output::note,
+    output::{counted, note},
 };
 
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ pub struct Purge {
 
 impl Purge {
     pub fn run(self, context: &mut Context) -> Result<()> {
-        self.purge.run(context, self.waiting.select(self.queue), "waiting messages")
+        self.purge.run(context, self.waiting.select(self.queue), "waiting message")
     }
 }
 
@@ -89,7 +89,11 @@ impl Delete {
             let stats: Stats = context.call(Request::Stats(Some(self.queue.clone())))?;
             let counts =
                 stats.queues.iter().map(|q| q.ready + q.delayed + q.held + q.leased + q.dead);
-            confirm(&format!("Delete {:?} and its {} messages?", self.queue, counts.sum::<u64>()))?;
+            confirm(&format!(
+                "Delete {:?} and its {}?",
+                self.queue,
+                counted(counts.sum(), "message")
+            ))?;
         }
         let count: u64 = context.call(Request::Delete(self.queue))?;
         context.out.line(count)
