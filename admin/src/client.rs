@@ -119,7 +119,7 @@ enum Reached<T> {
 
 enum Link {
     Remote(Connection),
-    Local(Session, Held),
+    Local(Box<Session>, Held),
 }
 
 /// Runs requests on a store: through its holder's socket, or else by holding and serving the store
@@ -219,7 +219,7 @@ impl Client {
         let held = Held::new(&store);
         let mut session = Session::new(Arc::clone(&held.host), false);
         let result = session.run(request, emit);
-        self.link = Some(Link::Local(session, held));
+        self.link = Some(Link::Local(Box::new(session), held));
         result
     }
 
