@@ -1,11 +1,12 @@
 //! How threads sleep, and how a blocking call runs the future that it shares with its async twin.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Who waits for a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,9 +18,12 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
-    /// Between the steps of a long job, lets the executor run its other tasks.
+    /// Between the steps of a long job, lets other threads or tasks run.
     pub async fn pause(self) {
-        let mut paused = self == Self::Blocking;
+        if self == Self::Blocking {
+            return give_way();
+        }
+        let mut paused = false;
         std::future::poll_fn(|context| match std::mem::replace(&mut paused, true) {
             true => Poll::Ready(()),
             false => {
@@ -28,6 +32,20 @@ impl Mode {
             }
         })
         .await;
+    }
+}
+
+/// Called often by a thread with a long job. A caller whose sync has just ended may be waiting for
+/// this very core, and the OS would let it wait for milliseconds. The job keeps at least two thirds
+/// of its time, however busy the machine is.
+pub(crate) fn give_way() {
+    thread_local! {
+        static NOT_BEFORE: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    let before = Instant::now();
+    if NOT_BEFORE.get().is_none_or(|time| time <= before) {
+        thread::yield_now();
+        NOT_BEFORE.set(Some(before + (3 * before.elapsed()).max(Duration::from_micros(50))));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::fetch::{Fetch, describe, error_text};
 use super::{Core, Origin, Receipt};
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, give_way};
 use crate::decide::{Change, Halt, STEP};
 use crate::state::entry::{Entry, Phase};
 use crate::state::queue::Queue;
@@ -247,6 +247,9 @@ impl Walk {
             let (done, later) = block_on(core.change(Mode::Blocking, step))?;
             count += done;
             receipt.join(later);
+            if !self.is_done() {
+                give_way();
+            }
         }
         block_on(core.confirm(Mode::Blocking, receipt)).map(|()| count)
     }

@@ -9,7 +9,7 @@ use std::task::Waker;
 use super::fetch::Fetch;
 use super::line::Lines;
 use super::{Core, Receipt};
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, give_way};
 use crate::decide::{Change, Letter, STEP};
 use crate::ids::QueueId;
 use crate::state::entry::Entry;
@@ -126,7 +126,9 @@ impl Core {
             let due = |change: &mut Change, _: &mut Lines| Ok(change.state.due_queues(change.time));
             let (queues, _) = self.change(Mode::Blocking, due).await?;
             for queue in &queues {
-                self.step(Mode::Blocking, *queue).await?;
+                if self.step(Mode::Blocking, *queue).await?.0 >= STEP {
+                    give_way();
+                }
             }
             Ok(!queues.is_empty())
         })

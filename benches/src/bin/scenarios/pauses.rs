@@ -60,9 +60,9 @@ pub fn checkpoint(bench: &Bench) -> Result<()> {
     let (mut without, mut during) = (Latency::default(), Latency::default());
     for _ in 0..ROUNDS {
         // Leaves mostly dead segments, whose survivors compaction must copy.
-        for _ in 0..bench.scaled(200) {
+        for _ in 0..bench.scaled(100) {
             fill(&walq.queue, BATCH, plain)?;
-            pass_through(&busy, 9 * BATCH)?;
+            pass_through(&busy, 19 * BATCH)?;
         }
         settle(bench.root())?;
         without.merge(&probe_idle(&walq, bench.time * 2 / ROUNDS)?);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::compact::Usage;
 use super::{Churn, Reclaimer};
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, give_way};
 use crate::log::files::Pins;
 use crate::log::folder::{FIRST_ARCHIVE, Name};
 use crate::log::frame::FileHeader;
@@ -40,6 +40,7 @@ pub(crate) fn write_parts(
     for part in parts {
         writer.append(&part);
         writer.end_full_frame()?;
+        give_way();
     }
     *size = writer.finish(name, *size)?.header.size.into();
     space.folder.sync()

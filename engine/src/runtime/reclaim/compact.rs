@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Snapshot;
+use crate::bell::give_way;
 use crate::ids::QueueId;
 use crate::log::Log;
 use crate::log::blob::{Blob, Loaded};
@@ -31,6 +32,16 @@ const FILE_OVERHEAD: u64 = 128;
 /// Beyond this many, small archives are merged.
 const SMALL_ARCHIVES: usize = 8;
 
+/// Walks all of a large index without keeping a core from callers.
+fn politely<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    items.enumerate().map(|(index, item)| {
+        if index % 1024 == 1023 {
+            give_way();
+        }
+        item
+    })
+}
+
 pub(super) fn usage(image: &Image) -> Usage {
     let mut usage = Usage::new();
     // Neighbours mostly share their file, so they are summed before the map is touched.
@@ -43,9 +54,11 @@ pub(super) fn usage(image: &Image) -> Usage {
         run.1 += blob.shape.len() as u64 + record;
     };
     for queue in &image.queues {
-        queue.plain().for_each(|slot| count(slot.blob, PLAIN_RECORD));
-        queue.tracked().for_each(|entry| count(entry.blob, TRACKED_RECORD));
-        queue.tracked().filter_map(Entry::note_blob).for_each(|note| count(note, PLAIN_RECORD));
+        politely(queue.plain()).for_each(|slot| count(slot.blob, PLAIN_RECORD));
+        politely(queue.tracked()).for_each(|entry| count(entry.blob, TRACKED_RECORD));
+        politely(queue.tracked())
+            .filter_map(Entry::note_blob)
+            .for_each(|note| count(note, PLAIN_RECORD));
     }
     *usage.entry(run.0).or_default() += run.1;
     usage
@@ -116,7 +129,8 @@ pub(super) fn copy(
     let doomed = |blob: &Blob| victims.contains(&blob.at.file());
     let mut moves = Moves::new();
     for queue in &snapshot.image.queues {
-        let survivors = queue.messages().flat_map(Entry::blobs).filter(|(_, blob)| doomed(blob));
+        let survivors =
+            politely(queue.messages()).flat_map(Entry::blobs).filter(|(_, blob)| doomed(blob));
         let mut moved = Vec::new();
         log.files.read_each(survivors, &snapshot.files, |entry, blob, stored| {
             let to = archiver.add(queue.head.id, &entry, blob, &stored)?;

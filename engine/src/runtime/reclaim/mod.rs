@@ -205,6 +205,7 @@ impl Core {
                     let mut inner = self.look();
                     inner.state.edit(*queue, |queue| queue.relocate(moves));
                     parking_lot::MutexGuard::unlock_fair(inner);
+                    crate::bell::give_way();
                 }
                 Phase::Compacted
             }
