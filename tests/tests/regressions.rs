@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use testresult::TestResult;
-use walq::{ManualClock, Options, sim::SimDisk};
+use walq::{ManualClock, Options, Reason, Store, sim::SimDisk};
 
 #[test]
 fn a_clock_step_at_the_end_of_a_segment_still_moves_detached_leases() -> TestResult {
@@ -21,5 +21,34 @@ fn a_clock_step_at_the_end_of_a_segment_still_moves_detached_leases() -> TestRes
 
         assert!(options.open("store")?.ack(token).is_ok(), "after {padding} bytes");
     }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_points_past_the_log_does_not_make_a_lease_sync_for_ever() -> TestResult {
+    let options =
+        |disk: &SimDisk| Options::new().disk(disk.clone()).segment_bytes(4096).background(false);
+    let sound = SimDisk::new(0);
+    let store = options(&sound).open("store")?;
+    store.queue("jobs")?.enqueue_batch(["one", "two", "three"])?;
+    store.checkpoint()?;
+    let checkpoint = sound.read("store/checkpoint")?;
+    let mut condemned = 0;
+    for (at, mask) in (0..checkpoint.len()).flat_map(|at| [(at, 0x13), (at, 0x60)]) {
+        let (disk, mut bytes) = (sound.fork(), checkpoint.clone());
+        bytes[at] ^= mask;
+        walq::fuzzing::reseal("checkpoint", &mut bytes);
+        disk.write("store/checkpoint", &bytes)?;
+        let crashes = disk.crashes();
+        disk.power_cut_after(1000);
+
+        for queue in options(&disk).open("store").iter().flat_map(Store::queues) {
+            let _ = queue.try_lease_batch(3);
+            condemned += queue.stats().totals.died(Reason::Corrupt);
+        }
+
+        assert_eq!(disk.crashes(), crashes, "endless I/O after a change at byte {at}");
+    }
+    assert!(condemned > 0, "no change hit the position of a body");
     Ok(())
 }

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeSet, io::ErrorKind, path::Path, thread, time::Duration};
 
+use walq::Options;
 use walq::disk::{Access, Dir, Disk, File};
 use walq::sim::{Fault, Op, SimDisk};
 
@@ -151,4 +152,18 @@ fn a_sync_does_not_cover_what_is_written_while_it_runs() {
         disk.release_syncs();
     });
     assert_eq!(contents(&disk), [b"a.", b"ab"].map(Vec::from).into());
+}
+
+#[test]
+fn an_application_can_cut_the_power_at_every_moment_of_a_run() {
+    for moment in 0..50 {
+        let disk = SimDisk::new(moment);
+        let open = || Options::new().disk(disk.clone()).open("data")?.queue("jobs");
+
+        let jobs = open().unwrap();
+        disk.power_cut_after(moment);
+        let confirmed = (0..100).take_while(|n| jobs.enqueue(format!("job {n}")).is_ok()).count();
+
+        assert!(confirmed < 100 && open().unwrap().stats().ready >= confirmed as u64);
+    }
 }
