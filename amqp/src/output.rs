@@ -2,6 +2,7 @@
 
 use amq_protocol::frame::{AMQPFrame, SerializeFn, gen_frame};
 use amq_protocol::protocol::{AMQPClass, AMQPHardError as Hard, basic, connection, constants};
+use amq_protocol::types::ShortString;
 
 use crate::refusal::{Refusal, Result};
 
@@ -18,6 +19,12 @@ pub(crate) fn encode(onto: Vec<u8>, generator: impl SerializeFn<Vec<u8>>) -> Res
         Ok(written) => Ok(written.write),
         Err(error) => Err(Refusal::new(Hard::INTERNALERROR, format!("cannot encode: {error}"))),
     }
+}
+
+/// Any text as a short string, which has at most 255 bytes and no NUL. Names that the library
+/// gave a message may have one, and must not keep it from being delivered.
+pub(crate) fn short(text: &str) -> ShortString {
+    ShortString::truncated(text.replace('\0', "\u{fffd}"))
 }
 
 pub(crate) struct Output {

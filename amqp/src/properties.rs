@@ -8,7 +8,7 @@ use amq_protocol::protocol::{AMQPSoftError as Soft, BasicProperties};
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use walq::{Death, Lease, Message, Reason};
 
-use crate::output::encode;
+use crate::output::{encode, short};
 use crate::refusal::{Result, refuse};
 use crate::topology::ttl_of;
 
@@ -91,14 +91,14 @@ pub(crate) fn of(lease: &Lease) -> BasicProperties {
 fn native(lease: &Lease) -> BasicProperties {
     let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
     if let Some(key) = lease.key() {
-        properties = properties.with_message_id(ShortString::truncated(key));
+        properties = properties.with_message_id(short(key));
     }
     if lease.priority() > 0 {
         properties = properties.with_priority(lease.priority());
     }
     let mut headers = FieldTable::default();
     for (name, value) in lease.headers() {
-        headers.insert(ShortString::truncated(name), text(value));
+        headers.insert(short(name), text(value));
     }
     if headers.inner().is_empty() { properties } else { properties.with_headers(headers) }
 }

@@ -39,7 +39,7 @@ impl Refusal {
             AMQPErrorKind::Soft(code) => code.to_string(),
             AMQPErrorKind::Hard(code) => code.to_string(),
         };
-        ShortString::truncated(format!("{} - {}", name.replace('-', "_"), self.reason))
+        crate::output::short(&format!("{} - {}", name.replace('-', "_"), self.reason))
     }
 }
 

@@ -91,27 +91,22 @@ impl ServerOptions {
     }
 
     /// Plays `input` to a new connection from `peer`, without a socket, and returns the replies.
-    /// For tests and fuzzing.
+    /// It arrives in small pieces, so frames are split and deliveries fall between them. For tests
+    /// and fuzzing.
     #[doc(hidden)]
-    pub fn converse(
-        &self,
-        store: &Store,
-        peer: IpAddr,
-        mut input: &[u8],
-    ) -> Result<Vec<u8>, Error> {
+    pub fn converse(&self, store: &Store, peer: IpAddr, input: &[u8]) -> Result<Vec<u8>, Error> {
         let topology = Topology::recover(store)?;
         let mut connection = Connection::new(topology, self, peer, Waker::noop().clone());
         let mut replies = Vec::new();
-        loop {
-            let used = connection.turn(input, Instant::now());
-            input = &input[used..];
+        let mut unused = Vec::new();
+        for piece in input.chunks((input.len() / 256).max(24)) {
+            unused.extend_from_slice(piece);
+            unused.drain(..connection.turn(&unused, Instant::now()));
             let output = connection.output();
             replies.extend_from_slice(output.unsent());
             output.advance(output.unsent().len());
-            if used == 0 {
-                return Ok(replies);
-            }
         }
+        Ok(replies)
     }
 }
 

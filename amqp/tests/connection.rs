@@ -138,6 +138,11 @@ fn broken_framing_closes_the_connection_with_its_code() {
         ("a wrong end marker", vec![b"\x08\0\0\0\0\0\0\0".to_vec()], 501),
         ("tables nested a thousand deep", vec![deep], 501),
         ("a body longer than announced", vec![publish_header(1, 1), body(b"12")], 501),
+        (
+            "a NUL in a routing key",
+            vec![b"\x01\0\x01\0\0\0\x0a\0\x3c\0\x28\0\0\0\x01\0\0\xce".to_vec()],
+            502,
+        ),
         ("a body with no publish", vec![body(b"m")], 505),
         ("a method inside a publish", vec![publish_header(1, 1), publish(b"m")], 505),
         ("a channel that is not open", vec![method!(2, Basic, basic::Qos {})], 504),
@@ -150,6 +155,16 @@ fn broken_framing_closes_the_connection_with_its_code() {
         assert_eq!(close_code(&replies(&store, &input)), Some(code), "{case}");
         assert_eq!(store.queue("q").unwrap().stats().ready, 0, "{case}");
     }
+}
+
+#[test]
+fn message_with_a_nul_in_its_names_is_delivered_all_the_same() {
+    let store = store();
+    store.declare_exchange("x\0", walq::ExchangeKind::Fanout).unwrap();
+    store.bind("x\0", "q", "").unwrap();
+    store.publish("x\0", "k\0", walq::Message::new("m").key("k\0").header("h\0", "v")).unwrap();
+    let replies = replies(&store, &[method!(1, Basic, basic::Get { queue: "q" })]);
+    assert_eq!(replies.last(), Some(&AMQPFrame::Body(1, b"m".into())));
 }
 
 #[test]

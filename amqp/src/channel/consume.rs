@@ -11,7 +11,7 @@ use walq::{Consumer, Error, Lease, Outcome};
 
 use super::{Channel, not_for_a_server, settle};
 use crate::connection::Link;
-use crate::output::DELIVERY_BACKLOG_BYTES;
+use crate::output::{DELIVERY_BACKLOG_BYTES, short};
 use crate::properties;
 use crate::refusal::{Result, refuse};
 use crate::topology::{ConsumerId, Source, count, generated_name, integer, refuse_arguments};
@@ -250,5 +250,5 @@ impl Channel {
 }
 
 fn route(lease: &Lease) -> (ShortString, ShortString) {
-    (lease.exchange().into(), properties::routing_key(lease).into())
+    (short(lease.exchange()), short(properties::routing_key(lease)))
 }

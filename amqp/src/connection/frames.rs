@@ -61,6 +61,10 @@ impl Connection {
             *cause = (method.get_amqp_class_id(), method.get_amqp_method_id());
         }
         frame.validate().map_err(|error| Refusal::new(error.hard_error(), error.to_string()))?;
+        // The codec reads a NUL in a short string but will not write one, so it must not get in.
+        if frame.serialized_len().is_err() {
+            refuse!(Hard::SYNTAXERROR, "a name, a key or a property contains NUL");
+        }
         match frame {
             // The codec drops this field, which follows the frame's header and the method's ids.
             AMQPFrame::Method(_, AMQPClass::Basic(basic::AMQPMethod::Qos(_)))
