@@ -38,7 +38,12 @@ def resident_mib(pid: int) -> float:
 
 
 def load(port: int, in_flight: int, messages: int) -> float:
-    command = [TARGET / "release/examples/load", f"127.0.0.1:{port}", f"{in_flight}", f"{messages}"]
+    command = [
+        TARGET / "release/examples/load",
+        f"127.0.0.1:{port}",
+        f"{in_flight}",
+        f"{messages}",
+    ]
     return float(subprocess.check_output(command))
 
 
@@ -59,10 +64,14 @@ def measure(pid: int, port: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-build", action="store_true", help="use the binaries as they are")
+    parser.add_argument(
+        "--no-build", action="store_true", help="use the binaries as they are"
+    )
     if not parser.parse_args().no_build:
         for target in (["-p", "walq-cli"], ["-p", "walq-amqp", "--example", "load"]):
-            subprocess.run(["cargo", "build", "--release", *target], cwd=ROOT, check=True)
+            subprocess.run(
+                ["cargo", "build", "--release", *target], cwd=ROOT, check=True
+            )
 
     with tempfile.TemporaryDirectory(dir=TARGET) as directory:
         walq, rabbit = Walq(Path(directory)), Rabbit(Path(directory) / "rabbitmq")
@@ -78,7 +87,9 @@ def main() -> None:
 
     print("| | walq | RabbitMQ | Ratio |\n|---|---|---|---|")
     for name, figure in ours.items():
-        print(f"| {name} | {figure:,.1f} | {theirs[name]:,.1f} | {figure / theirs[name]:.2f} |")
+        print(
+            f"| {name} | {figure:,.1f} | {theirs[name]:,.1f} | {figure / theirs[name]:.2f} |"
+        )
 
 
 if __name__ == "__main__":
