@@ -111,9 +111,9 @@ impl LogReader {
         from: Position,
         wait: Duration,
     ) -> walq::Result<(Vec<Transition>, Position)> {
-        let kept = self.0.take().filter(|log| log.position() == from);
+        let kept = self.0.take().filter(|log| log.resume_at() == from);
         let mut log = kept.map_or_else(|| store.transitions(from), Ok)?;
-        let page = (log.read(wait)?, log.position());
+        let page = (log.read(wait)?, log.resume_at());
         self.0 = Some(log);
         Ok(page)
     }

@@ -17,7 +17,7 @@ use std::{
 };
 
 use tempfile::TempDir;
-use walq::Options;
+use walq::{Backoff, Error, Options, Outcome, QueueConfig, Store};
 use walq_tests::load::{Load, await_that};
 
 const EXT4_IOC_SHUTDOWN: u32 = 0x8004_587d;
@@ -123,4 +123,40 @@ fn everything_confirmed_survives_power_cuts_on_ext4() {
          tails cut, {lost_controls} unsynced control files lost"
     );
     assert!(lost_controls > 0, "the cuts lost no unsynced data, so they show nothing");
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_store_on_a_full_ext4_volume_opens_and_drains_and_takes_messages_again() {
+    let volume = Volume::new();
+    let open = || {
+        let store = Store::open(volume.root.join("store")).unwrap();
+        store.declare("jobs", QueueConfig::new().backoff(Backoff::none())).unwrap()
+    };
+    let (jobs, batch, mut count) = (open(), || vec![[7; 1000]; 100], 0);
+    let refused = loop {
+        match jobs.enqueue_batch(batch()) {
+            Ok(sent) => count += sent.len(),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(refused, Error::Full) && count > 100_000, "{refused} after {count}");
+    let mut neighbour = File::create(volume.root.join("neighbour")).unwrap();
+    let filled = io::copy(&mut io::repeat(1), &mut neighbour).unwrap_err();
+    assert_eq!(filled.kind(), io::ErrorKind::StorageFull);
+    neighbour.sync_all().unwrap();
+    volume.cut_power();
+    drop((jobs, neighbour));
+    volume.restart();
+
+    let (jobs, mut acked) = (open(), 0);
+    while let leases @ [_, ..] = jobs.try_lease_batch(500).unwrap().as_slice() {
+        let tokens = || leases.iter().map(walq::Lease::token);
+        let first_try = leases[0].attempt() == 1;
+        let outcome = if first_try { Outcome::Nack("e".repeat(200)) } else { Outcome::Ack };
+        assert_eq!(jobs.store().settle(tokens(), outcome).unwrap(), []);
+        acked += if first_try { 0 } else { leases.len() };
+    }
+    assert_eq!(acked, count);
+    jobs.enqueue_batch(batch()).unwrap();
 }

@@ -55,7 +55,7 @@ fn a_reader_resumes_from_its_position_without_gap_or_repeat() -> Test {
         {
             seen.extend(read.iter().filter_map(|transition| transition.id));
         }
-        position = reader.position();
+        position = reader.resume_at();
     }
     assert_eq!(seen, sent);
     Ok(())

@@ -109,7 +109,7 @@ impl Reader {
             _ if self.skips() => Ok(()),
             transition => self.print(transition.into(), out),
         });
-        self.next = Some(log.position().get());
+        self.next = Some(log.resume_at().get());
         drop(log);
         // What came before a damaged place is worth seeing.
         read.and(self.printer.flush(out))

@@ -69,7 +69,7 @@ pub(crate) enum Source {
 
 impl std::fmt::Debug for Transitions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Transitions").field("position", &self.position()).finish_non_exhaustive()
+        f.debug_struct("Transitions").field("resume_at", &self.resume_at()).finish_non_exhaustive()
     }
 }
 
@@ -124,7 +124,7 @@ impl Transitions {
 
     /// Where to resume without missing anything. If a commit has been read in part, that part
     /// comes again; after [`read`](Self::read), nothing does.
-    pub fn position(&self) -> Position {
+    pub fn resume_at(&self) -> Position {
         self.unread.front().map_or(self.cursor(), |transition| transition.position)
     }
 

@@ -4,7 +4,6 @@
 //! it is done, it wakes the callers that it covered, and one that it did not, to lead the next.
 //! Async callers never lead; they ring for one of the store's threads. Writes go on during a sync.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Poll, Waker};
@@ -12,24 +11,11 @@ use std::time::{Duration, Instant};
 
 use super::frame::{FrameHeader, Stamp};
 use super::mark::Mark;
+use super::sync_times::SyncTimes;
 use super::tail::Draft;
 use super::{Log, Segment};
 use crate::bell::{Mode, block_on, yield_now};
 use crate::{Error, Position, Result};
-
-/// The upper bounds of the buckets in which sync times are counted.
-pub(crate) const SYNC_BOUNDS: [Duration; 10] = [
-    Duration::from_micros(100),
-    Duration::from_micros(250),
-    Duration::from_micros(500),
-    Duration::from_millis(1),
-    Duration::from_micros(2500),
-    Duration::from_millis(5),
-    Duration::from_millis(10),
-    Duration::from_millis(50),
-    Duration::from_millis(250),
-    Duration::from_secs(1),
-];
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -43,14 +29,6 @@ struct Waiter {
     target: Position,
     waker: Waker,
     mode: Mode,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct SyncTimes {
-    pub count: u64,
-    pub total: Duration,
-    /// For each of [`SYNC_BOUNDS`], the syncs that took no longer.
-    pub within: [u64; SYNC_BOUNDS.len()],
 }
 
 #[derive(Default)]
@@ -306,35 +284,7 @@ impl Log {
         watchers.into_iter().for_each(Waker::wake);
     }
 
-    /// Runs I/O on the log. If it fails or panics, the log stops for good: after a failed sync the
-    /// OS may have dropped the pages, and a retry would report success without storing them.
-    fn guarded<T>(&self, io: impl FnOnce() -> Result<T>) -> Result<T> {
-        let panicked = |_| {
-            let cause = std::io::Error::other("the disk's code panicked");
-            Err(Error::io("commit to", &self.files.folder.path, cause))
-        };
-        catch_unwind(AssertUnwindSafe(io))
-            .unwrap_or_else(panicked)
-            .map_err(|cause| self.fail(cause))
-    }
-
-    /// Stops the log without waking anybody, for a caller that holds locks. The next write or sync
-    /// finds it stopped and does the waking.
-    pub fn poison(&self, cause: Error) {
-        self.failure.get_or_init(|| Error::Failed { cause: Box::new(cause) });
-        self.bells.write.ring();
-    }
-
-    /// Stops the log because of `cause`, and gives the error that all callers get from now on.
-    fn fail(&self, cause: Error) -> Error {
-        let first = self.check().is_ok();
-        let error = self.stop(Error::Failed { cause: Box::new(cause) });
-        if first {
-            tracing::error!(store = %self.files.folder.path.display(), %error, "the log failed");
-        }
-        error
-    }
-
+    /// Wakes all who wait, and gives the error that every caller gets from now on: the first.
     pub(super) fn stop(&self, error: Error) -> Error {
         let error = self.failure.get_or_init(|| error).clone();
         let mut waiting = self.waiting.lock();
@@ -356,15 +306,5 @@ impl Log {
 
     pub fn sync_times(&self) -> SyncTimes {
         self.waiting.lock().times
-    }
-}
-
-impl SyncTimes {
-    fn add(&mut self, took: Duration) {
-        self.count += 1;
-        self.total += took;
-        for (within, bound) in self.within.iter_mut().zip(SYNC_BOUNDS) {
-            *within += u64::from(took <= bound);
-        }
     }
 }

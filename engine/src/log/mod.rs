@@ -12,6 +12,7 @@
 
 pub mod blob;
 mod commit;
+mod failure;
 pub mod files;
 pub mod folder;
 pub mod frame;
@@ -22,6 +23,7 @@ pub mod scan;
 pub mod sealed;
 mod segment;
 pub mod space;
+mod sync_times;
 mod tail;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -32,13 +34,13 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::{Error, Position, Result};
-pub(crate) use commit::SYNC_BOUNDS;
 use commit::{Waiting, Writer};
 use files::Files;
 use folder::Handle;
 use mark::Mark;
 pub(crate) use segment::Segment;
 use space::Space;
+pub(crate) use sync_times::SYNC_BOUNDS;
 pub(crate) use tail::Tail;
 
 /// Rung when the log has work for the store's threads.

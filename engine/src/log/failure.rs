@@ -1,0 +1,37 @@
+//! Stopping the log for good when it cannot be trusted any more.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::Log;
+use crate::{Error, Result};
+
+impl Log {
+    /// Runs I/O on the log. If it fails or panics, the log stops for good: after a failed sync the
+    /// OS may have dropped the pages, and a retry would report success without storing them.
+    pub(super) fn guarded<T>(&self, io: impl FnOnce() -> Result<T>) -> Result<T> {
+        let panicked = |_| {
+            let cause = std::io::Error::other("the disk's code panicked");
+            Err(Error::io("commit to", &self.files.folder.path, cause))
+        };
+        catch_unwind(AssertUnwindSafe(io))
+            .unwrap_or_else(panicked)
+            .map_err(|cause| self.fail(cause))
+    }
+
+    /// Stops the log without waking anybody, for a caller that holds locks. The next write or sync
+    /// finds it stopped and does the waking.
+    pub fn poison(&self, cause: Error) {
+        self.failure.get_or_init(|| Error::Failed { cause: Box::new(cause) });
+        self.bells.write.ring();
+    }
+
+    /// Stops the log because of `cause`, and gives the error that all callers get from now on.
+    fn fail(&self, cause: Error) -> Error {
+        let first = self.check().is_ok();
+        let error = self.stop(Error::Failed { cause: Box::new(cause) });
+        if first {
+            tracing::error!(store = %self.files.folder.path.display(), %error, "the log failed");
+        }
+        error
+    }
+}
