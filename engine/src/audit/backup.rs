@@ -43,7 +43,6 @@ impl Store {
         let (epoch, durable) = (anchor.epoch, anchor.position);
         // The mark goes first, so that whatever is missing later is noticed.
         Mark { epoch, pid: 0, closed: true, durable }.create(&folder)?;
-        folder.sync()?;
         for (file, info) in files.iter().zip(&anchor.files) {
             copy(&*core.log.files.handle(file)?, &folder, info, durable)?;
         }

@@ -51,8 +51,12 @@ impl Mark {
     /// Writes the mark durably, and returns its file.
     pub fn create(&self, folder: &Folder) -> Result<Handle> {
         let file = folder.file(Name::Mark, Access::Create)?;
+        let new = file.size()? == 0;
         self.write(&file)?;
         file.sync()?;
+        if new {
+            folder.sync()?;
+        }
         Ok(file)
     }
 }
