@@ -3,6 +3,7 @@
 
 mod child;
 mod files;
+mod forged;
 mod ledger;
 mod rig;
 
@@ -13,6 +14,7 @@ use std::{
 
 pub use child::*;
 pub use files::*;
+pub use forged::*;
 pub use ledger::*;
 pub use rig::*;
 use walq::{Backoff, DeadLetter, Lease, Queue, QueueConfig, Select, State};
