@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use testresult::TestResult;
-use walq::{ManualClock, Options, Reason, Store, sim::SimDisk};
+use walq::{ManualClock, Options, Reason, Store, sim::Fault, sim::SimDisk};
 
 #[test]
 fn a_clock_step_at_the_end_of_a_segment_still_moves_detached_leases() -> TestResult {
@@ -39,15 +39,15 @@ fn a_checkpoint_that_points_past_the_log_does_not_make_a_lease_sync_for_ever() -
         bytes[at] ^= mask;
         walq::fuzzing::reseal("checkpoint", &mut bytes);
         disk.write("store/checkpoint", &bytes)?;
-        let crashes = disk.crashes();
-        disk.power_cut_after(1000);
+        // Unlike an error, which the store may pass over, a panic stops its log and so any loop.
+        disk.inject(None, 1000, Fault::Panic);
 
         for queue in options(&disk).open("store").iter().flat_map(Store::queues) {
             let _ = queue.try_lease_batch(3);
             condemned += queue.stats().totals.died(Reason::Corrupt);
         }
 
-        assert_eq!(disk.crashes(), crashes, "endless I/O after a change at byte {at}");
+        assert_eq!(disk.take_strikes(), [], "endless I/O after a change at byte {at}");
     }
     assert!(condemned > 0, "no change hit the position of a body");
     Ok(())
