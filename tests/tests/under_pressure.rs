@@ -133,3 +133,19 @@ fn a_lease_that_names_more_messages_than_one_record_may_comes_in_parts() -> Test
     assert_eq!(rig.jobs.stats().ready, 0);
     Ok(())
 }
+
+#[test]
+fn a_panic_in_background_work_fails_the_store_and_leaves_no_caller_waiting() -> Test {
+    for chore in [walq::Chore::Provision, walq::Chore::Reclaim] {
+        let rig = Rig::with(tiny().background(false), no_backoff())?;
+        rig.jobs.enqueue(padded(0, 20_000))?;
+        let mut needs_room = Box::pin(rig.jobs.enqueue_async(padded(1, 20_000)));
+        assert!(poll_once(&mut needs_room).is_none());
+        rig.disk.inject(Op::Sync, 0, Fault::Panic);
+        while rig.store.step(chore) {}
+        do_chores(&rig.store);
+        let answer = poll_once(&mut needs_room);
+        assert!(matches!(answer, Some(Err(Error::Failed { .. }))), "{chore:?}: {answer:?}");
+    }
+    Ok(())
+}

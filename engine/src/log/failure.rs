@@ -9,13 +9,16 @@ impl Log {
     /// Runs I/O on the log. If it fails or panics, the log stops for good: after a failed sync the
     /// OS may have dropped the pages, and a retry would report success without storing them.
     pub(super) fn guarded<T>(&self, io: impl FnOnce() -> Result<T>) -> Result<T> {
-        let panicked = |_| {
-            let cause = std::io::Error::other("the disk's code panicked");
-            Err(Error::io("commit to", &self.files.folder.path, cause))
-        };
-        catch_unwind(AssertUnwindSafe(io))
-            .unwrap_or_else(panicked)
-            .map_err(|cause| self.fail(cause))
+        self.contain_panic(io).map_err(|cause| self.fail(cause))
+    }
+
+    /// Runs work on which others depend. A panic, in a disk's code or a waker's, stops the log, so
+    /// that they get an error rather than wait for a thread that is gone.
+    pub fn contain_panic<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+            let cause = std::io::Error::other("the thread that did it panicked");
+            Err(self.fail(Error::io("work on", &self.files.folder.path, cause)))
+        })
     }
 
     /// Stops the log without waking anybody, for a caller that holds locks. The next write or sync

@@ -110,7 +110,7 @@ impl Core {
         let job =
             self.crew.lanes[chore as usize].jobs.lock().as_mut().and_then(VecDeque::pop_front);
         let had_job = job.map(|job| job(self)).is_some();
-        let turn = match chore {
+        let turn = self.log.contain_panic(|| match chore {
             Chore::Write => {
                 if self.log.check().is_err() {
                     self.dismiss_waiters();
@@ -123,7 +123,7 @@ impl Core {
             }
             Chore::Provision => self.log.provide_ahead().map(|provided| (provided, None)),
             Chore::Reclaim => self.reclaim_step(),
-        };
+        });
         let (worked, until) = turn.unwrap_or_else(|error| match (error, chore) {
             // A caller that needs the segment tries for itself, and is told.
             (Error::Closed | Error::Failed { .. }, _) | (Error::Full, Chore::Provision) => {
@@ -156,7 +156,7 @@ impl Core {
         let outcome = Arc::new(Mutex::new((None, Waker::noop().clone())));
         let shared = outcome.clone();
         let job = move |core: &Self| {
-            let result = io(core);
+            let result = core.log.contain_panic(|| io(core));
             let waker =
                 std::mem::replace(&mut *shared.lock(), (Some(result), Waker::noop().clone())).1;
             waker.wake();
