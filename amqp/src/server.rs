@@ -77,17 +77,20 @@ impl ServerOptions {
             Ok((listener.local_addr()?, Doorbell::new(&poll)?, listener, poll))
         };
         let (address, doorbell, listener, poll) = listen().map_err(Error::io("listen for AMQP"))?;
-        let acceptor = Acceptor {
-            topology: Topology::recover(store)?,
-            options: self,
-            doorbell: doorbell.clone(),
-            clients: Vec::new(),
-        };
+        let topology = Topology::recover(store)?;
+        let sweeper =
+            start_sweeper(topology.clone()).map_err(Error::io("start the AMQP thread"))?;
+        let acceptor =
+            Acceptor { topology, options: self, doorbell: doorbell.clone(), clients: Vec::new() };
         let thread = thread::Builder::new()
             .name("walq-amqp".into())
             .spawn(move || acceptor.run(listener, poll))
             .map_err(Error::io("start the AMQP thread"))?;
-        Ok(Server { address, _acceptor: Worker { doorbell, thread: Some(thread) } })
+        Ok(Server {
+            address,
+            _sweeper: sweeper,
+            _acceptor: Worker { doorbell, thread: Some(thread) },
+        })
     }
 
     /// Plays `input` to a new connection from `peer`, without a socket, and returns the replies.
@@ -121,6 +124,7 @@ impl Default for ServerOptions {
 #[must_use = "the server stops when this is dropped"]
 pub struct Server {
     address: SocketAddr,
+    _sweeper: Worker,
     _acceptor: Worker,
 }
 
@@ -146,6 +150,23 @@ impl Drop for Worker {
     }
 }
 
+/// Deletes expired queues. That waits for the disk, which accepting a client must not.
+fn start_sweeper(topology: Arc<Topology>) -> io::Result<Worker> {
+    let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1));
+    let doorbell = Doorbell::new(&poll)?;
+    let bell = doorbell.clone();
+    let thread = thread::Builder::new().name("walq-amqp-sweep".into()).spawn(move || {
+        while !bell.answer() {
+            topology.delete_expired_queues();
+            if let Err(error) = unless_blocked(poll.poll(&mut events, Some(SWEEP_INTERVAL))) {
+                tracing::error!(%error, "cannot wait to delete expired queues");
+                break;
+            }
+        }
+    })?;
+    Ok(Worker { doorbell, thread: Some(thread) })
+}
+
 struct Acceptor {
     topology: Arc<Topology>,
     options: ServerOptions,
@@ -158,7 +179,6 @@ impl Acceptor {
         let mut events = Events::with_capacity(2);
         while !self.doorbell.answer() {
             self.clients.retain(|c| c.thread.as_ref().is_some_and(|t| !t.is_finished()));
-            self.topology.delete_expired_queues();
             let mut timeout = SWEEP_INTERVAL;
             match unless_blocked(listener.accept()) {
                 Ok(Some((tcp, peer))) => {

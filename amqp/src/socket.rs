@@ -119,6 +119,10 @@ impl Socket {
             };
             unless_blocked(self.poll.poll(&mut events, Some(timeout)))?;
             for event in events.iter().filter(|event| event.token() == TCP) {
+                // No read will come across the error while input is paused.
+                if event.is_error() && !connection.wants_input() {
+                    return Ok(());
+                }
                 let ended = event.is_read_closed() || event.is_error();
                 self.readable |= event.is_readable() || ended;
                 self.short_read_drains &= !ended;

@@ -175,6 +175,34 @@ fn publishes_that_are_never_committed_are_bounded() {
 }
 
 #[test]
+fn consumers_are_limited_over_all_channels_and_a_closed_channel_frees_its_share() {
+    let consumers = |id: u16| method!(id, Basic, basic::Consume { queue: "q" }).repeat(700);
+    let open = |id: u16| [method!(id, Channel, channel::Open {}), consumers(id)].concat();
+    let close = method!(2, Channel, channel::Close {});
+    assert_eq!(close_code(&replies(&store(), &[consumers(1), open(2), open(3)])), Some(530));
+    assert_eq!(close_code(&replies(&store(), &[consumers(1), open(2), close, open(3)])), None);
+}
+
+#[test]
+fn one_ack_settles_all_that_a_connection_can_hold() {
+    let store = store();
+    let queue = store.queue("q").unwrap();
+    let mut backlog = store.transaction();
+    for _ in 0..66_000 {
+        backlog.enqueue(&queue, "");
+    }
+    backlog.commit().unwrap();
+    let input = [
+        method!(1, Basic, basic::Consume { queue: "q" }).repeat(2),
+        // Enough turns to deliver everything.
+        encode(AMQPFrame::Heartbeat).repeat(1000),
+        method!(1, Basic, basic::Ack { multiple: true }),
+    ];
+    assert_eq!(close_code(&replies(&store, &input)), None);
+    assert_eq!(queue.stats().totals.acked, 65_535);
+}
+
+#[test]
 fn damaged_conversations_get_valid_replies_and_leave_nothing_leased() {
     let conversation = [
         method!(1, Confirm, confirm::Select {}),
@@ -229,4 +257,24 @@ fn client_that_never_finishes_the_handshake_is_dropped() {
     client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     client.write_all(b"AMQP").unwrap();
     assert_eq!(client.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn clients_are_accepted_while_a_change_to_a_queue_waits_for_the_disk() {
+    let (disk, patience) = (SimDisk::new(0), Duration::from_secs(30));
+    let store = store_on(&disk);
+    let server = ServerOptions::new().start(&store, "127.0.0.1:0").unwrap();
+    disk.hold_syncs();
+    let mut first = TcpStream::connect(server.address()).unwrap();
+    let delete = method!(1, Queue, queue::Delete { queue: "q" });
+    first.write_all(&[login("guest", "guest"), delete].concat()).unwrap();
+    let held = disk.wait_for_held_sync(patience);
+    let greeted = (0..2).try_for_each(|_| {
+        let mut next = TcpStream::connect(server.address())?;
+        next.set_read_timeout(Some(patience))?;
+        next.write_all(b"AMQP\0\0\x09\x01")?;
+        next.read_exact(&mut [0])
+    });
+    disk.release_syncs();
+    assert!(held && greeted.is_ok(), "{held}, {greeted:?}");
 }

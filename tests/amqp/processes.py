@@ -59,6 +59,8 @@ class Walq:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
+                # SIGXFSZ stays ignored, so that a limit on file size makes writes fail.
+                restore_signals=False,
                 env=os.environ | environment,
             )
         self._processes.append(process)

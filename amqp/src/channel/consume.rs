@@ -18,7 +18,8 @@ use crate::topology::{ConsumerId, Source, count, generated_name, integer, refuse
 
 /// The most that a client can ask for, and what it gets if it asks for no limit.
 pub(super) const MAX_PREFETCH: usize = u16::MAX as usize;
-const MAX_CONSUMERS: usize = 1024;
+/// On a connection; enough for one on every channel.
+const MAX_CONSUMERS: usize = 2048;
 /// The most that one consumer leases in one turn.
 const BATCH: usize = 256;
 const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -53,7 +54,8 @@ impl Subscription {
         self.consumer.stop();
     }
 
-    pub fn leave(&self, link: &Link) {
+    pub fn leave(&self, link: &mut Link) {
+        link.consumers -= 1;
         link.topology.unsubscribe(self.source.queue.name(), self.id);
     }
 
@@ -111,7 +113,7 @@ impl Channel {
         })
     }
 
-    fn subscribe(&mut self, consume: &basic::Consume, link: &Link) -> Result<ShortString> {
+    fn subscribe(&mut self, consume: &basic::Consume, link: &mut Link) -> Result<ShortString> {
         let mut arguments = consume.arguments.inner().clone();
         arguments.retain(|name, value| (name.as_str(), integer(value)) != ("x-priority", Some(0)));
         refuse_arguments("consumer", &arguments.into())?;
@@ -127,8 +129,11 @@ impl Channel {
         if self.subscriptions.iter().any(|known| known.tag == tag) {
             refuse!(Hard::NOTALLOWED, "attempt to reuse consumer tag '{tag}'");
         }
-        if self.subscriptions.len() >= MAX_CONSUMERS {
-            refuse!(Hard::NOTALLOWED, "reached maximum ({MAX_CONSUMERS}) of consumers per channel");
+        if link.consumers >= MAX_CONSUMERS {
+            refuse!(
+                Hard::NOTALLOWED,
+                "reached maximum ({MAX_CONSUMERS}) of consumers per connection"
+            );
         }
 
         let bell = Arc::new(Bell { rung: false.into(), connection: link.waker.clone() });
@@ -136,6 +141,7 @@ impl Channel {
         let prefetch = if consume.no_ack { MAX_PREFETCH } else { self.prefetch };
         let consumer = source.queue.consumer(tag.as_str(), prefetch);
         let consumer = consumer.inspect_err(|_| link.topology.unsubscribe(name, id))?;
+        link.consumers += 1;
         self.subscriptions.push_back(Subscription {
             id,
             tag: tag.clone(),
@@ -148,7 +154,7 @@ impl Channel {
         Ok(tag)
     }
 
-    fn unsubscribe(&mut self, subscription: Subscription, link: &Link) {
+    fn unsubscribe(&mut self, subscription: Subscription, link: &mut Link) {
         subscription.stop();
         subscription.leave(link);
         self.unacked.cancelled.push(subscription.consumer);
@@ -157,7 +163,7 @@ impl Channel {
     /// False if the queue had nothing ready.
     fn get(&mut self, get: &basic::Get, link: &mut Link) -> Result<bool> {
         let source = link.topology.source(self.queue_name(&get.queue)?, link.id)?;
-        if link.unacked_budget == 0 && !get.no_ack {
+        if link.unacked_room() == 0 && !get.no_ack {
             refuse!(
                 Soft::PRECONDITIONFAILED,
                 "too many unacknowledged messages on this connection"
@@ -176,7 +182,7 @@ impl Channel {
         if get.no_ack {
             link.settle(lease, Outcome::Ack);
         } else {
-            self.unacked.hold(delivery_tag, lease, None, link);
+            self.unacked.hold(delivery_tag, lease, source.queue, None, link);
         }
         Ok(true)
     }
@@ -189,8 +195,9 @@ impl Channel {
         while let Some(subscription) = self.subscriptions.get_mut(index) {
             let allowed = match subscription.no_ack {
                 true => BATCH,
-                false if link.unacked_budget == 0 => 0,
-                false => BATCH.min(self.global_prefetch.saturating_sub(self.unacked.consumed)),
+                false => BATCH
+                    .min(link.unacked_room())
+                    .min(self.global_prefetch.saturating_sub(self.unacked.consumed)),
             };
             let room = if link.out.has_room_for_deliveries() { allowed } else { 0 };
             let leases = match subscription.lease(room) {
@@ -226,7 +233,13 @@ impl Channel {
         if *no_ack {
             link.settle(lease, Outcome::Ack);
         } else {
-            self.unacked.hold(delivery_tag, lease, Some(consumer.clone()), link);
+            self.unacked.hold(
+                delivery_tag,
+                lease,
+                source.queue.clone(),
+                Some(consumer.clone()),
+                link,
+            );
         }
         Ok(())
     }

@@ -232,7 +232,12 @@ impl Channel {
         let mut transaction = link.topology.store.transaction();
         transaction.allow_unroutable();
         for (delivery, outcome) in uncommitted.settlements {
-            transaction.settle(self.unacked.finish(delivery), outcome);
+            // A lease that ended any other way must fail the commit: its message will come again.
+            let moot = delivery.lost_its_queue();
+            let lease = self.unacked.finish(delivery);
+            if !moot {
+                transaction.settle(lease, outcome);
+            }
         }
         for publication in uncommitted.publications {
             if publication.has_route(link)? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use amq_protocol::protocol::AMQPSoftError as Soft;
-use walq::{Consumer, Lease, Outcome};
+use walq::{Consumer, Error, Lease, Outcome, Queue};
 
 use super::{Channel, Mode};
 use crate::connection::Link;
@@ -14,8 +14,15 @@ use crate::refusal::{Result, refuse};
 pub(super) struct Delivery {
     tag: u64,
     lease: Lease,
+    queue: Queue,
     /// `None` if it was fetched with `basic.get`.
     consumer: Option<Arc<Consumer>>,
+}
+
+impl Delivery {
+    pub fn lost_its_queue(&self) -> bool {
+        matches!(self.queue.config(), Err(Error::NoQueue { .. }))
+    }
 }
 
 /// A delivery is counted here until it is finished, even while a transaction has taken it out.
@@ -23,6 +30,7 @@ pub(super) struct Delivery {
 pub(super) struct Unacked {
     by_tag: BTreeMap<u64, Delivery>,
     last_tag: u64,
+    count: usize,
     bytes: usize,
     /// How many went to consumers, which is what a prefetch limits.
     pub consumed: usize,
@@ -56,13 +64,16 @@ impl Unacked {
         &mut self,
         tag: u64,
         lease: Lease,
+        queue: Queue,
         consumer: Option<Arc<Consumer>>,
         link: &mut Link,
     ) {
         link.unacked_budget = link.unacked_budget.saturating_sub(weight(&lease));
+        link.unacked_slots = link.unacked_slots.saturating_sub(1);
+        self.count += 1;
         self.bytes += weight(&lease);
         self.consumed += usize::from(consumer.is_some());
-        self.put_back(Delivery { tag, lease, consumer });
+        self.put_back(Delivery { tag, lease, queue, consumer });
     }
 
     pub fn put_back(&mut self, delivery: Delivery) {
@@ -73,6 +84,7 @@ impl Unacked {
 
     /// Stops counting a delivery, whose lease the caller settles.
     pub fn finish(&mut self, delivery: Delivery) -> Lease {
+        self.count -= 1;
         self.bytes -= weight(&delivery.lease);
         self.consumed -= usize::from(delivery.consumer.is_some());
         delivery.lease
@@ -108,6 +120,10 @@ impl Channel {
             }
         }
         Ok(())
+    }
+
+    pub fn unacked_count(&self) -> usize {
+        self.unacked.count
     }
 
     pub fn unacked_bytes(&self) -> usize {

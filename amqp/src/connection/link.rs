@@ -25,6 +25,10 @@ pub(crate) struct Link {
     pub stalled: Option<(u16, Publication)>,
     /// How many more bytes of deliveries may await an ack, as of the last turn.
     pub unacked_budget: usize,
+    /// How many more deliveries may, likewise.
+    pub unacked_slots: usize,
+    /// Over all channels.
+    pub consumers: usize,
     /// The connection ends because the server does, which is no consumer's fault.
     pub stopping: bool,
     settlements: Option<Transaction>,
@@ -41,9 +45,17 @@ impl Link {
             unconfirmed: None,
             stalled: None,
             unacked_budget: super::UNACKED_BYTES,
+            unacked_slots: super::UNACKED_DELIVERIES,
+            consumers: 0,
             stopping: false,
             settlements: None,
         }
+    }
+
+    /// How many deliveries that need an ack may go out now. None while the connection is blocked:
+    /// its acks are not read, so it would only keep messages from consumers that can make room.
+    pub fn unacked_room(&self) -> usize {
+        if self.unacked_budget == 0 || self.stalled.is_some() { 0 } else { self.unacked_slots }
     }
 
     /// Takes effect at the next [`Self::submit_settlements`].

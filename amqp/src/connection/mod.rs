@@ -34,6 +34,9 @@ const OUTPUT_BYTES: usize = 32 << 20;
 const UNFINISHED_BYTES: usize = 128 << 20;
 /// Deliveries pause while the bodies that await an ack come to this much.
 const UNACKED_BYTES: usize = 256 << 20;
+/// Or while there are this many. One frame can settle them all, and they must then fit in one of
+/// the store's transactions.
+const UNACKED_DELIVERIES: usize = u16::MAX as usize;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest between turns, and so how late a timer may fire.
 const TICK: Duration = Duration::from_millis(400);
@@ -171,6 +174,8 @@ impl Connection {
     fn deliver(&mut self) -> Result {
         let unacked = self.channels.values().map(Channel::unacked_bytes).sum();
         self.link.unacked_budget = UNACKED_BYTES.saturating_sub(unacked);
+        let unacked = self.channels.values().map(Channel::unacked_count).sum();
+        self.link.unacked_slots = UNACKED_DELIVERIES.saturating_sub(unacked);
         let last = self.last_served;
         for range in [(Excluded(last), Unbounded), (Unbounded, Included(last))] {
             for (id, channel) in self.channels.range_mut(range) {

@@ -14,11 +14,13 @@ use amq_protocol::types::MAX_SHORT_STRING_LENGTH;
 use amq_protocol::uri::AMQPUri;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
-use walq::{Lease, Outcome, Queue};
+use walq::{Backoff, Consumer, Lease, Outcome, Queue};
 
 use self::remote::{Remote, Trouble, Verdict};
 use crate::{Error, properties};
 
+/// What a forwarder is called among its queue's consumers.
+pub(crate) const CONSUMER_NAME: &str = "walq forward";
 /// The most messages in flight, and the bytes after which no more are added.
 const WINDOW: usize = 256;
 const WINDOW_BYTES: usize = 16 << 20;
@@ -27,6 +29,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// How long a stopping forwarder waits for confirms, which saves sending those messages again.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// The pause after a window of which the broker turned down everything.
+const REST: Duration = Duration::from_millis(250);
 const LEASE_EXTENSION: Duration = Duration::from_secs(60 * 60);
 
 /// Moves the messages of a queue to a RabbitMQ broker, at least once and in order.
@@ -88,9 +92,14 @@ impl Forwarder {
         {
             return Err(Error::invalid("an exchange or a routing key has at most 255 bytes"));
         }
+        let consumer = match queue.consumer(CONSUMER_NAME, WINDOW) {
+            Err(walq::Error::Closed) => return Ok(0),
+            consumer => consumer?,
+        };
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(Error::io("start the forwarder's threads"))?;
-        let mut run = Run { to: self, queue, stop: &stop, runtime, forwarded: 0, suspects: 0 };
+        let mut run =
+            Run { to: self, queue, consumer, stop: &stop, runtime, forwarded: 0, suspects: 0 };
         let result = run.forward();
         // Dropping it would wait for a name lookup that may be hanging.
         run.runtime.shutdown_background();
@@ -115,9 +124,17 @@ impl fmt::Debug for Forwarder {
     }
 }
 
+fn backs_off(backoff: &Backoff) -> bool {
+    match backoff {
+        Backoff::Exponential { first, .. } => !first.is_zero(),
+        Backoff::Steps(waits) => waits.last().is_some_and(|wait| !wait.is_zero()),
+    }
+}
+
 struct Run<'a> {
     to: &'a Forwarder,
     queue: &'a Queue,
+    consumer: Consumer,
     stop: &'a dyn Fn() -> bool,
     runtime: Runtime,
     forwarded: u64,
@@ -137,9 +154,13 @@ impl Run<'_> {
             let at_once = self.forwarded > before || matches!(trouble, Trouble::Message(_));
             pause = if at_once { TICK } else { LONGEST_PAUSE.min(2 * pause) };
             tracing::warn!(reason = ?trouble.to_string(), "cannot forward; trying again in {pause:?}");
-            self.attend(async { tokio::time::sleep(pause).await }, &[], Duration::ZERO)?;
+            self.pause(pause)?;
         }
         Ok(())
+    }
+
+    fn pause(&self, time: Duration) -> walq::Result<()> {
+        self.attend(async { tokio::time::sleep(time).await }, &[], Duration::ZERO).map(drop)
     }
 
     fn is_done(&self) -> walq::Result<bool> {
@@ -171,12 +192,12 @@ impl Run<'_> {
 
     fn next_window(&self) -> walq::Result<Vec<Lease>> {
         let (mut leases, mut bytes) = (Vec::new(), 0);
-        let mut next = self.queue.lease_timeout(TICK)?;
+        let mut next = self.consumer.lease_timeout(TICK)?;
         while let Some(lease) = next {
             bytes += lease.body().len();
             leases.push(lease);
             let room = self.suspects == 0 && leases.len() < WINDOW && bytes < WINDOW_BYTES;
-            next = if room { self.queue.try_lease()? } else { None };
+            next = if room { self.consumer.try_lease()? } else { None };
         }
         Ok(leases)
     }
@@ -214,17 +235,38 @@ impl Run<'_> {
             }
         }
 
-        let failed = outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Nack(_))).count();
-        if failed > 0 {
-            tracing::warn!("the broker returned or refused {failed} messages; they were nacked");
-        }
+        let failed = self.spare_failures(&mut outcomes)?;
+        let all_failed = failed == outcomes.len();
         let mut transaction = self.queue.store().transaction();
         transaction.allow_lost();
         for (lease, outcome) in leases.into_iter().zip(outcomes) {
             transaction.settle(lease, outcome);
         }
         transaction.commit()?;
+        if all_failed {
+            self.pause(REST)?;
+        }
         Ok(ending)
+    }
+
+    /// Turns the nacks among `outcomes` into delays where a nack would do harm, and counts them.
+    /// Without a backoff it would use up the attempts at once, and a capped box drops letters.
+    fn spare_failures(&self, outcomes: &mut [Outcome]) -> walq::Result<usize> {
+        let mut nacks: Vec<_> =
+            outcomes.iter_mut().filter(|o| matches!(o, Outcome::Nack(_))).collect();
+        let failed = nacks.len();
+        let Some(Outcome::Nack(reason)) = nacks.first() else { return Ok(0) };
+        let config = self.queue.config()?;
+        if backs_off(&config.backoff) && config.max_dead_letters.is_none() {
+            tracing::warn!(?reason, "nacked {failed} messages");
+        } else {
+            // Twice as long as it takes to retry all that wait, so those behind them get a turn.
+            let windows = self.queue.stats().delayed / WINDOW as u64;
+            let delay = LONGEST_PAUSE + 2 * REST * windows.try_into().unwrap_or(u32::MAX);
+            tracing::warn!(?reason, "keeping {failed} messages to try again in {delay:?}");
+            nacks.iter_mut().for_each(|nack| **nack = Outcome::ReleaseAfter(delay));
+        }
+        Ok(failed)
     }
 
     /// Drives `work`, and keeps `leases` from running out however long the broker takes. `None` if

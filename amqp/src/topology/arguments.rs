@@ -68,10 +68,13 @@ impl Settings {
                 }
                 "x-walq-backoff" => backoff = Some(argument.millis(1)?),
                 "x-walq-backoff-max" => backoff_max = Some(argument.millis(1)?),
-                // Whatever these ask for already holds of a single node with its messages on disk.
                 "x-dead-letter-strategy" => {
-                    argument.choice(&[("at-most-once", ()), ("at-least-once", ())])?;
+                    config.max_dead_letters = argument.choice(&[
+                        ("at-most-once", Some(MAX_DEAD_LETTERS)),
+                        ("at-least-once", None),
+                    ])?;
                 }
+                // Whatever these ask for already holds of a single node with its messages on disk.
                 "x-queue-mode" => argument.choice(&[("default", ()), ("lazy", ())])?,
                 "x-queue-version" | "x-queue-leader-locator" | "x-queue-master-locator" => {}
                 "x-single-active-consumer" if *value == AMQPValue::Boolean(false) => {}
@@ -99,7 +102,7 @@ impl Settings {
     }
 
     /// For each argument that matters, whether `other` agrees on it.
-    pub fn agreement(&self, other: &Self) -> [(&'static str, bool); 12] {
+    pub fn agreement(&self, other: &Self) -> [(&'static str, bool); 13] {
         let (a, b) = (&self.config, &other.config);
         [
             ("x-queue-type", self.quorum == other.quorum),
@@ -113,6 +116,7 @@ impl Settings {
             ("x-delivery-limit", a.max_attempts == b.max_attempts),
             ("x-dead-letter-exchange", a.dead_letter_exchange == b.dead_letter_exchange),
             ("x-dead-letter-routing-key", a.dead_letter_routing_key == b.dead_letter_routing_key),
+            ("x-dead-letter-strategy", a.max_dead_letters == b.max_dead_letters),
             ("x-walq-backoff", a.backoff == b.backoff),
         ]
     }

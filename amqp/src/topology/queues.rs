@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use amq_protocol::protocol::queue::{AMQPMethod, Declare, DeclareOk, Delete};
 use amq_protocol::protocol::{AMQPClass, AMQPSoftError as Soft};
+use parking_lot::MutexGuard;
 use walq::Queue;
 
 use super::arguments::Settings;
@@ -13,6 +14,7 @@ use super::{
     ConnectionId, ConsumerId, Topology, check_equivalent, check_not_reserved, from_metadata,
     generated_name, to_metadata,
 };
+use crate::forward;
 use crate::refusal::{Result, refuse};
 
 type Usages = HashMap<String, Usage>;
@@ -175,8 +177,12 @@ impl Topology {
         let mut usages = self.usage.lock();
         let over = usages.iter().filter(|(_, usage)| is_over(usage));
         for name in over.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.retire(&mut usages, &name, |_| true);
-            usages.remove(&name);
+            if usages.get(&name).is_some_and(&is_over) {
+                self.retire(&mut usages, &name, |_| true);
+                usages.remove(&name);
+            }
+            // Each deletion is a sync, so others get in between, and may use the next queue.
+            MutexGuard::bump(&mut usages);
         }
     }
 
@@ -186,10 +192,21 @@ impl Topology {
 
     pub fn delete_expired_queues(&self) {
         let now = self.store.now();
+        for (name, usage) in self.usage.lock().iter_mut() {
+            if usage.expires.is_some() && usage.consumers.is_empty() && self.is_forwarded(name) {
+                usage.last_used = now;
+            }
+        }
         self.retire_all(|usage| {
             let idle = now.duration_since(usage.last_used).unwrap_or_default();
             usage.consumers.is_empty() && usage.expires.is_some_and(|expires| idle >= expires)
         });
+    }
+
+    fn is_forwarded(&self, name: &str) -> bool {
+        self.store.find_queue(name).is_ok_and(|queue| {
+            queue.stats().consumers.iter().any(|consumer| consumer.name == forward::CONSUMER_NAME)
+        })
     }
 
     /// A queue for one `basic.get`.

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +16,9 @@ use super::forward::Destination;
 use crate::context::Context;
 use crate::output::note;
 use crate::signals::Stop;
+
+/// How often the store is checked for a failure.
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,23 +77,37 @@ pub fn run(args: Args, context: &mut Context) -> anyhow::Result<()> {
     let scheme = if args.tls_cert.is_some() { "amqps" } else { "amqp" };
     note(format_args!("listening at {scheme}://{}", server.address()));
 
+    let (signal, signalled) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        stop.wait();
+        signal.send(())
+    })?;
+    let (store, stopping) = (held.store(), AtomicBool::new(false));
     thread::scope(|threads| {
         for (queue, forwarder) in &forwarders {
-            threads.spawn(|| keep_forwarding(forwarder, held.store(), queue, &stop));
+            threads.spawn(|| {
+                keep_forwarding(forwarder, store, queue, || stopping.load(Ordering::Relaxed))
+            });
         }
-        stop.wait();
+        while !store.stats().failed && signalled.recv_timeout(WATCH_INTERVAL).is_err() {}
+        stopping.store(true, Ordering::Relaxed);
     });
     drop(server);
+    // Only reopening mends a failed store, and the status tells a supervisor to do that.
+    anyhow::ensure!(
+        !store.stats().failed,
+        "a write to the store failed; start the server again to recover it"
+    );
     Ok(held.close()?)
 }
 
 /// An outbox must go on taking messages, so nothing that stops its forwarder stops the server.
 /// The queue may also be one that a client has yet to declare.
-fn keep_forwarding(forwarder: &Forwarder, store: &Store, queue: &str, stop: &Stop) {
+fn keep_forwarding(forwarder: &Forwarder, store: &Store, queue: &str, stop: impl Fn() -> bool) {
     let mut reported = String::new();
-    while !stop.requested() {
+    while !stop() {
         let found = store.find_queue(queue).map_err(Into::into);
-        if let Err(error) = found.and_then(|queue| forwarder.run(&queue, || stop.requested())) {
+        if let Err(error) = found.and_then(|queue| forwarder.run(&queue, &stop)) {
             if reported != error.to_string() {
                 reported = error.to_string();
                 note(format_args!("cannot forward {queue:?} yet: {reported}"));
