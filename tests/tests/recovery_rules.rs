@@ -100,6 +100,24 @@ fn a_tail_is_torn_if_a_tag_lies_at_the_end_or_a_header_of_the_last_epoch_behind_
 }
 
 #[test]
+fn the_search_is_skipped_only_if_the_store_was_closed_at_this_very_end() -> Test {
+    let mut rig = unhurried(1, 4 * KIB)?;
+    rig.store.close()?;
+    let older_mark = rig.disk.read(path_of("mark"))?;
+    rig.open()?;
+    rig.jobs.enqueue("job")?;
+    rig.store.close()?;
+    for stale in [false, true] {
+        let tagged = edited(&rig, FIRST, |bytes| bytes.copy_within(32..36, end(&rig)))?;
+        if stale {
+            tagged.write(path_of("mark"), &older_mark)?;
+        }
+        assert_eq!(open(&tagged)?.recovery().torn_tail.is_some(), stale);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_mark_that_is_cut_or_fails_its_checksum_is_ignored() -> Test {
     let rig = unhurried(1, 4 * KIB)?;
     for at in 0..36 {
