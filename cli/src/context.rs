@@ -114,6 +114,25 @@ impl Context {
         Ok(self.client.call(request)?)
     }
 
+    /// Asks before something is deleted for good.
+    pub fn confirm(&mut self, question: &str) -> Result<()> {
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            return Err(
+                Usage("this deletes for good, and no terminal can confirm it; add --yes").into()
+            );
+        }
+        // The answer may be long in coming, and an application may want the store meanwhile.
+        self.client.let_go()?;
+        anstream::eprint!("{} [y/N] ", escape(question));
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(
+            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+            "nothing was deleted"
+        );
+        Ok(())
+    }
+
     pub fn finish(mut self) -> Result<()> {
         // A reader may be slow to take the rest of the output; the store need not wait for it.
         let closed = self.client.let_go();
@@ -134,17 +153,3 @@ impl fmt::Display for Usage {
 }
 
 impl std::error::Error for Usage {}
-
-/// Asks before something is deleted for good.
-pub fn confirm(question: &str) -> Result<()> {
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-        return Err(
-            Usage("this deletes for good, and no terminal can confirm it; add --yes").into()
-        );
-    }
-    anstream::eprint!("{} [y/N] ", escape(question));
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was deleted");
-    Ok(())
-}

@@ -11,7 +11,7 @@ use walq::{Reason, State};
 use walq_admin::{Request, Scope, Selection, Text};
 
 use crate::{
-    context::{Context, confirm},
+    context::Context,
     output::{counted, progress},
     parse,
     signals::Stop,
@@ -129,9 +129,7 @@ fn paced(
     const STEPS_PER_SECOND: u32 = 10;
     let stop = Stop::install()?;
     // Fixing the ids first keeps out whatever dies or arrives while this runs.
-    let base =
-        Selection { queue: chosen.queue.clone(), scope: chosen.scope, ..Selection::default() };
-    let ids: Vec<u64> = context.call(Request::Ids(chosen))?;
+    let ids: Vec<u64> = context.call(Request::Ids(chosen.clone()))?;
     let bar = progress("done", Some(ids.len() as u64));
     let (mut count, mut due) = (0, Instant::now());
     for step in ids.chunks(rate.div_ceil(STEPS_PER_SECOND) as usize) {
@@ -139,11 +137,17 @@ fn paced(
         ensure!(!stop.requested(), "interrupted after {count} of {}", ids.len());
         // Time lost to a stall is not made up in a burst.
         due = Instant::now() + Duration::from_secs(step.len() as u64) / rate;
-        let done = context.call::<u64>(request(Selection { ids: step.to_vec(), ..base.clone() }));
+        let done = context.call::<u64>(request(just(step, &chosen)));
         count += done.with_context(|| format!("stopped after {count} of {}", ids.len()))?;
         bar.inc(step.len() as u64);
     }
     Ok(count)
+}
+
+/// Those of `ids` that are still where `chosen` found them. No ids at all would mean every message.
+fn just(ids: &[u64], chosen: &Selection) -> Selection {
+    let (queue, scope) = (chosen.queue.clone(), chosen.scope);
+    Selection { queue, scope, ids: ids.to_vec(), ..Selection::default() }
 }
 
 /// How to delete messages.
@@ -159,17 +163,27 @@ pub struct Deletion {
 
 impl Deletion {
     /// Deletes the chosen messages, and prints how many.
-    pub fn run(self, context: &mut Context, mut chosen: Selection, noun: &str) -> Result<()> {
-        if self.dry_run || !self.yes {
-            let count: u64 = context.call(Request::Count(chosen.clone()))?;
-            if self.dry_run {
-                return context.out.line(count);
-            }
-            confirm(&format!("Delete {} of {:?}?", counted(count, noun), chosen.queue))?;
-            // The oldest go first, so those that came while the user thought are spared.
-            chosen.limit = Some(count);
-        }
-        let count: u64 = context.call(Request::Purge(chosen))?;
+    pub fn run(self, context: &mut Context, chosen: Selection, noun: &str) -> Result<()> {
+        let count = match (self.dry_run, self.yes) {
+            (true, _) => context.call(Request::Count(chosen))?,
+            (false, true) => context.call(Request::Purge(chosen))?,
+            (false, false) => purge_if_confirmed(context, &chosen, noun)?,
+        };
         context.out.line(count)
     }
+}
+
+fn purge_if_confirmed(context: &mut Context, chosen: &Selection, noun: &str) -> Result<u64> {
+    const STEP: usize = 10_000;
+    // Fixing the ids first spares whatever dies or arrives while the user thinks.
+    let ids: Vec<u64> = context.call(Request::Ids(chosen.clone()))?;
+    context.confirm(&format!(
+        "Delete {} of {:?}?",
+        counted(ids.len() as u64, noun),
+        chosen.queue
+    ))?;
+    ids.chunks(STEP).try_fold(0, |count, step| {
+        let done = context.call::<u64>(Request::Purge(just(step, chosen)));
+        Ok(count + done.with_context(|| format!("stopped after {count} of {}", ids.len()))?)
+    })
 }

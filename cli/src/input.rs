@@ -1,13 +1,16 @@
 //! Reading lines as they arrive, on a thread that works ahead of the store.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Write},
+    os::fd::AsFd,
     sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::signals::Stop;
 
@@ -51,6 +54,41 @@ pub fn verbatim() -> Convert {
     Box::new(|line, buffer| Ok(buffer.write_all(line)?))
 }
 
+/// Standard input without its buffer, which would take more than it is asked for.
+pub fn stdin() -> Result<File> {
+    Ok(io::stdin().as_fd().try_clone_to_owned().context("cannot read standard input")?.into())
+}
+
+/// An input that a signal ends at the end of a line, leaving the rest for another reader.
+struct Source {
+    file: File,
+    stop: Stop,
+    within_line: bool,
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        const SIGNAL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+        const REST_OF_LINE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+        loop {
+            let stopping = self.stop.requested();
+            if stopping && !self.within_line {
+                return Ok(0);
+            }
+            let wait = if stopping { REST_OF_LINE } else { SIGNAL_CHECK };
+            if poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&wait))? > 0 {
+                // Only single bytes can be read without passing the end of the line.
+                let most = if stopping { 1 } else { u64::MAX };
+                let read = (&self.file).take(most).read(buffer)?;
+                self.within_line = buffer[..read].last().is_some_and(|&byte| byte != b'\n');
+                return Ok(read);
+            } else if stopping {
+                return Ok(0);
+            }
+        }
+    }
+}
+
 /// The non-empty lines of an input, without their LF or CRLF or a leading byte-order mark.
 pub struct Lines {
     chunks: Receiver<Result<Batch>>,
@@ -60,14 +98,11 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// A bad or overlong line ends the input with its number.
-    pub fn read(
-        input: impl Read + Send + 'static,
-        max_line_bytes: u64,
-        stop: Stop,
-        convert: Convert,
-    ) -> Result<Self> {
+    /// A bad or overlong line ends the input with its number. One signal ends it after the lines
+    /// that have been read, and a second at once.
+    pub fn read(file: File, max_line_bytes: u64, stop: Stop, convert: Convert) -> Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(CHUNKS_PER_BATCH);
+        let input = Source { file, stop: stop.clone(), within_line: false };
         thread::Builder::new().spawn(move || {
             let mut chunk = Batch::default();
             let reader = BufReader::with_capacity(CHUNK_BYTES, input);
@@ -83,7 +118,7 @@ impl Lines {
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         self.failure.take().map_or(Ok(()), Err)?;
         let mut batch = loop {
-            ensure!(!self.stop.requested(), "interrupted before the end of the input");
+            ensure!(!self.stop.insisted(), "interrupted again; lines that were read may be lost");
             match self.chunks.recv_timeout(Duration::from_millis(200)) {
                 Ok(chunk) => break chunk?,
                 Err(RecvTimeoutError::Timeout) => {}
@@ -106,7 +141,7 @@ impl Lines {
 }
 
 fn split(
-    mut reader: BufReader<impl Read>,
+    mut reader: BufReader<Source>,
     max_line_bytes: u64,
     convert: &Convert,
     chunk: &mut Batch,
@@ -123,7 +158,13 @@ fn split(
         }
         raw.clear();
         let read = reader.by_ref().take(max_raw_bytes).read_until(b'\n', &mut raw);
-        if read.context("cannot read the input")? == 0 {
+        let read = read.context("cannot read the input")?;
+        // The signal may have ended the writer too, so a line without its end may be a fragment.
+        if !raw.ends_with(b"\n") && reader.get_ref().stop.requested() {
+            ensure!(read == 0, "interrupted within line {number}, which is left out");
+            bail!("interrupted before line {number}");
+        }
+        if read == 0 {
             break;
         }
         let mut line = raw.strip_suffix(b"\n").unwrap_or(&raw);

@@ -12,7 +12,7 @@ use walq_admin::{Draft, Headers, Request, Sent, Time};
 
 use crate::{
     context::Context,
-    input::{Lines, verbatim},
+    input::{self, Lines, verbatim},
     output::{Out, even_if_unread, note},
     parse,
     signals::Stop,
@@ -114,7 +114,7 @@ fn lines(queue: &str, draft: &Draft, context: &mut Context) -> Result<()> {
     let stop = Stop::install()?;
     // A store that cannot be reached fails the command before it has taken any of its input.
     context.call::<Vec<Sent>>(request(Vec::new()))?;
-    let mut lines = Lines::read(io::stdin(), context.max_body_bytes, stop, verbatim())?;
+    let mut lines = Lines::read(input::stdin()?, context.max_body_bytes, stop, verbatim())?;
     while let Some(batch) = lines.next_batch()? {
         let bodies = batch.iter().map(|(_, line)| line.to_vec()).collect();
         let mut confirmed = 0;

@@ -1,14 +1,14 @@
 //! `lease`, and the commands that settle its tokens.
 
-use std::{io, num::NonZeroUsize, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
 use walq::Token;
-use walq_admin::{Record, Request, Settlement, Text};
+use walq_admin::{Record, Request, Settlement, Stats, Text};
 
 use crate::{
     context::Context,
-    input::{Lines, verbatim},
+    input::{self, Lines, verbatim},
     output::{note, shorten},
     parse,
     signals::Stop,
@@ -35,7 +35,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<()> {
-    let mut wanted = args.count.get();
+    // Without this bound, a reader that releases what it is given would be fed for ever.
+    let stats: Stats = context.call(Request::Stats(Some(args.queue.clone())))?;
+    let ready: u64 = stats.queues.iter().map(|queue| queue.ready).sum();
+    let mut wanted = args.count.get().min(usize::try_from(ready).unwrap_or(usize::MAX));
     while wanted > 0 {
         let before = wanted;
         let request = Request::Lease(args.queue.clone(), wanted.min(STEP), args.lease);
@@ -125,7 +128,8 @@ impl Tokens {
         // Even with no token, this finds a mistyped store before any input is taken.
         let mut failures = send(self.tokens)?;
         if from_input {
-            let mut lines = Lines::read(io::stdin(), max_line_bytes, Stop::install()?, verbatim())?;
+            let mut lines =
+                Lines::read(input::stdin()?, max_line_bytes, Stop::install()?, verbatim())?;
             while let Some(batch) = lines.next_batch()? {
                 let mut tokens = Vec::new();
                 for (number, line) in batch.iter() {

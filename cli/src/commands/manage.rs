@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use walq_admin::{Error, Request, Stats};
 
 use crate::{
-    context::{Context, Usage, confirm},
+    context::{Context, Usage},
     filter::{Deletion, Pace, Waiting},
     output::{counted, note},
 };
@@ -89,7 +89,7 @@ impl Delete {
             let stats: Stats = context.call(Request::Stats(Some(self.queue.clone())))?;
             let counts =
                 stats.queues.iter().map(|q| q.ready + q.delayed + q.held + q.leased + q.dead);
-            confirm(&format!(
+            context.confirm(&format!(
                 "Delete {:?} and its {}?",
                 self.queue,
                 counted(counts.sum(), "message")

@@ -10,7 +10,7 @@ use walq_admin::{QueueStats, Request, Stats};
 
 use crate::{
     context::{Context, Usage},
-    output::{Out, RED, age, or_dash},
+    output::{Out, RED, age, escape, or_dash},
     parse,
     table::Table,
 };
@@ -56,7 +56,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<()> {
         context.client.let_go()?;
         let out = &mut context.out;
         if args.prometheus {
-            out.line(stats.prometheus().trim_end())?;
+            for line in stats.prometheus().split_terminator('\n') {
+                // A scraper must get each name as it is.
+                out.line(if out.terminal { escape(line) } else { line.into() })?;
+            }
         } else if context.json {
             let (disk_bytes, max_disk_bytes) = (stats.store.disk_bytes, stats.store.max_disk_bytes);
             for queue in &stats.queues {

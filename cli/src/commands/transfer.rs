@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, Write},
+    io::{Read, Seek, Write},
     path::PathBuf,
     sync::mpsc,
     thread,
@@ -14,7 +14,7 @@ use walq_admin::{Record, Request};
 
 use crate::{
     context::Context,
-    input::{Convert, Lines},
+    input::{self, Convert, Lines},
     output::progress,
     signals::Stop,
 };
@@ -83,11 +83,11 @@ struct Spool {
 
 impl Import {
     pub fn run(self, context: &mut Context) -> Result<()> {
-        let input: Box<dyn Read + Send> = match self.file.filter(|path| path.as_os_str() != "-") {
-            Some(path) => Box::new(
-                File::open(&path).with_context(|| format!("cannot read {}", path.display()))?,
-            ),
-            None => Box::new(io::stdin()),
+        let input = match self.file.filter(|path| path.as_os_str() != "-") {
+            Some(path) => {
+                File::open(&path).with_context(|| format!("cannot read {}", path.display()))?
+            }
+            None => input::stdin()?,
         };
         let stop = Stop::install()?;
         context.may_create();

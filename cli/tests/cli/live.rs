@@ -105,6 +105,47 @@ fn an_interrupted_stream_closes_the_store_and_says_so() {
 }
 
 #[test]
+fn an_interrupted_stream_enqueues_exactly_the_lines_that_it_took() {
+    const LINES: usize = 20_000;
+    let walq = Fixture::new();
+    let path = walq.dir.path().join("input");
+    let line = |number| format!("{number:0998}\n");
+    fs::write(&path, (0..LINES).map(line).collect::<String>()).unwrap();
+    let input = fs::File::open(path).unwrap();
+    let mut command = walq.command("enqueue jobs --lines --json");
+    let mut stream = Process::start(command.stdin(input.try_clone().unwrap()));
+    stream.line();
+    stream.signal(Signal::TERM);
+    stream.finish();
+    let enqueued = walq.counts("jobs")[0] as usize;
+    // The two processes share the position in the file.
+    let rest = std::io::read_to_string(input).unwrap();
+    assert_eq!(rest.len(), (LINES - enqueued) * line(0).len());
+}
+
+#[test]
+fn an_interrupted_stream_leaves_out_a_line_that_never_ends() {
+    let walq = Fixture::new();
+    let mut stream = walq.start("enqueue jobs --lines");
+    stream.send("whole\nfragm");
+    stream.line();
+    stream.signal(Signal::INT);
+    let _still_open = stream.child.stdin.take();
+    stream.finish().fails(1, "within line 2");
+    assert_eq!(walq.counts("jobs"), [1, 0, 0, 0, 0]);
+}
+
+#[test]
+fn lease_takes_no_more_than_were_ready_when_it_began() {
+    let walq = Fixture::new();
+    walq.feed("enqueue jobs --lines", format!("{}\n", "x".repeat(1000)).repeat(600)).ok();
+    let mut lease = walq.start("lease jobs -n 5000");
+    let first = lease.line();
+    walq.feed("release", first).ok();
+    assert_eq!(1 + lease.finish().ok().lines().count(), 600);
+}
+
+#[test]
 fn a_long_store_path_works() {
     let mut walq = Fixture::new();
     walq.store = walq.store.join("d".repeat(200)).join("e".repeat(200));

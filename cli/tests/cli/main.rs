@@ -9,5 +9,6 @@ mod fixture;
 mod history;
 mod live;
 mod looking;
+mod terminal;
 mod transfer;
 mod work;

@@ -150,3 +150,46 @@ fn workers_side_by_side_run_each_message_once() {
     done.sort_unstable();
     assert_eq!(done, Vec::from_iter(0..60));
 }
+
+#[test]
+fn a_hangup_lets_the_running_commands_finish() {
+    // A child does not inherit a handler, so this undoes any `nohup` around the tests.
+    let hung_up = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, hung_up).unwrap();
+    let walq = Fixture::new();
+    walq.feed("enqueue jobs --lines", "1\n2\n").ok();
+    let mut worker = start_gated(&walq, "-j 1", 1);
+    worker.signal(Signal::HUP);
+    worker.await_note();
+    worker.signal(Signal::HUP);
+    walq.touch("go");
+    worker.finish().ok();
+    assert_eq!(walq.counts("jobs"), [1, 0, 0, 0, 0]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_worker_under_nohup_outlives_a_hangup() {
+    use std::process::{Command, Stdio};
+    let walq = Fixture::new();
+    walq.feed("enqueue jobs --lines", "1\n2\n").ok();
+    let mut nohup = Command::new("nohup");
+    nohup
+        .arg(env!("CARGO_BIN_EXE_walq"))
+        .args("work jobs -s store --until-empty -- sh -c".split(' '));
+    let worker = Process::start(nohup.arg(GATED).current_dir(&walq.dir).stdout(Stdio::piped()));
+    eventually("the command started", || walq.file("started").len() == 1);
+    worker.signal(Signal::HUP);
+    walq.touch("go");
+    worker.finish().ok();
+    assert_eq!(walq.counts("jobs"), [0; 5]);
+}
+
+#[test]
+fn a_worker_goes_on_while_nobody_reads_its_standard_error() {
+    let walq = Fixture::new();
+    walq.feed("enqueue jobs --lines", "1\n2\n").ok();
+    let worker = walq.start("work jobs --until-empty -- seq 99999 >&2 & exit 65");
+    eventually("both were rejected", || walq.counts("jobs") == [0, 0, 0, 0, 2]);
+    assert_eq!(worker.finish().stderr.matches("is rejected").count(), 2);
+}

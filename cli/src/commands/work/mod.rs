@@ -4,6 +4,7 @@
 //! anything, because it also renews the leases and watches the clock and the signals.
 
 mod child;
+mod notes;
 
 use std::{
     collections::HashMap,
@@ -19,8 +20,9 @@ use anyhow::{Result, anyhow};
 use walq::Token;
 use walq_admin::{Draft, Error, Job, Request, Sent, Settlement, Stats, Text};
 
-use crate::{context::Context, output::note, parse, signals::Stop};
+use crate::{context::Context, parse, signals::Stop};
 use child::{Child, Exited};
+use notes::Notes;
 
 /// How soon a worker with commands running notices a signal or a new message.
 const TICK: Duration = Duration::from_millis(50);
@@ -33,8 +35,10 @@ The command is run directly, with no shell. It gets the body on its standard inp
 WALQ_QUEUE, WALQ_ATTEMPT, WALQ_KEY, WALQ_GROUP and WALQ_STORE in its environment. Its status 0 acks,
 65 rejects, and anything else nacks with the end of its standard error.
 
-Ctrl-C or SIGTERM lets the running commands finish; a second one kills them and releases their
-messages.
+There is no timeout unless you give --timeout: a command that hangs keeps its message for ever.
+
+Ctrl-C, SIGTERM or SIGHUP lets the running commands finish; a further Ctrl-C or SIGTERM kills them
+and releases their messages.
 
 Examples:
   walq work mail -j 4 --timeout 1m -- sendmail -t
@@ -48,7 +52,7 @@ pub struct Args {
     /// Stop when only dead letters are left
     #[arg(long)]
     until_empty: bool,
-    /// End a command that runs longer than this, and nack its message
+    /// End a command that runs longer than this, and nack its message [default: no timeout]
     #[arg(long, value_name = "TIME", value_parser = parse::positive_duration)]
     timeout: Option<Duration>,
     /// The program and its arguments
@@ -74,6 +78,7 @@ impl Running {
 struct Worker<'a> {
     args: Args,
     context: &'a mut Context,
+    notes: &'a Notes,
     stop: Stop,
     running: HashMap<Token, Running>,
     exits: Sender<Exited>,
@@ -82,7 +87,16 @@ struct Worker<'a> {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<()> {
-    let stop = Stop::install()?;
+    let notes = Notes::start()?;
+    let worked = work(args, context, &notes);
+    // The store need not wait for the reader of the last notes.
+    let closed = context.client.let_go();
+    notes.finish();
+    worked.and(closed.map_err(Into::into))
+}
+
+fn work(args: Args, context: &mut Context, notes: &Notes) -> Result<()> {
+    let stop = Stop::install_for_parent()?;
     context.may_create();
     context.call::<Vec<Sent>>(Request::Enqueue(
         args.queue.clone(),
@@ -90,7 +104,8 @@ pub fn run(args: Args, context: &mut Context) -> Result<()> {
         Vec::new(),
     ))?;
     let (exits, exited) = mpsc::channel();
-    let mut worker = Worker { args, context, stop, running: HashMap::new(), exits, failure: None };
+    let mut worker =
+        Worker { args, context, notes, stop, running: HashMap::new(), exits, failure: None };
     let (mut found_none, mut announced) = (false, false);
     loop {
         let taking = worker.failure.is_none() && !worker.stop.requested();
@@ -99,7 +114,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<()> {
             return worker.failure.map_or(Ok(()), Err);
         }
         if worker.stop.requested() && !std::mem::replace(&mut announced, true) {
-            note("stopping when the running commands end; signal again to kill them");
+            notes.add("stopping when the running commands end; signal again to kill them");
         }
         let has_room = taking && worker.running.len() < worker.args.jobs.get();
         if has_room {
@@ -173,13 +188,16 @@ impl Worker<'_> {
         let id = token.id();
         match &settlement {
             Settlement::Nack(error) => {
-                note(format!("message {id}, attempt {attempt}: {}", head(error)))
+                self.notes.add(format!("message {id}, attempt {attempt}: {}", head(error)))
             }
-            Settlement::Reject(error) => note(format!("message {id} is rejected: {}", head(error))),
+            Settlement::Reject(error) => {
+                self.notes.add(format!("message {id} is rejected: {}", head(error)))
+            }
             _ => {}
         }
         if !self.settle(token, settlement)? {
-            note(format!("the lease on message {id} had ended, so it may be delivered again"));
+            self.notes
+                .add(format!("the lease on message {id} had ended, so it may be delivered again"));
         }
         Ok(())
     }
