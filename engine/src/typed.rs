@@ -16,6 +16,8 @@ impl Message {
     /// A message whose body is `value` as JSON. This is how a value gets a key, a delay or any
     /// other option, and how it goes into a [`Transaction`](crate::Transaction).
     ///
+    /// JSON has no NaN or infinity: they are written as `null`, which does not decode as a float.
+    ///
     /// ```
     /// let message = walq::Message::json(&[1, 2, 3])?.key("order-42");
     /// assert_eq!(message.body, b"[1,2,3]");

@@ -97,3 +97,13 @@ fn a_value_that_json_cannot_express_is_refused_with_its_whole_batch() -> Test {
     assert_eq!(census(&rig.jobs), "empty");
     Ok(())
 }
+
+#[test]
+fn a_float_comes_back_bit_for_bit() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    let sent: Vec<f64> = (1..1000).map(|n| f64::from(n).sqrt() * 1e-30).collect();
+    let floats = rig.jobs.typed::<Vec<f64>>();
+    floats.enqueue(&sent)?;
+    assert_eq!(floats.lease()?.0, sent);
+    Ok(())
+}

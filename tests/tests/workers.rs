@@ -301,3 +301,17 @@ async fn a_backlog_does_not_starve_other_tasks() -> Test {
     stopper.stop();
     Ok(running.await??)
 }
+
+#[test]
+fn until_empty_does_not_wait_for_what_a_dead_letter_holds_back() -> Test {
+    on_both(no_backoff().dead_letter_holds_group(true), |rig, kind| {
+        rig.jobs.enqueue_batch(["first", "second"].map(|body| Message::new(body).group("g")))?;
+        let worker = Worker::new(&rig.jobs).until_empty();
+        let running = kind.start(worker, |_| Err(Failure::reject("no")));
+        eventually(|| running.is_finished());
+        joined(running)?;
+        let stats = rig.jobs.stats();
+        assert_eq!((stats.dead, stats.held), (1, 1));
+        Ok(())
+    })
+}

@@ -15,6 +15,8 @@ use crate::{Error, Lease, Queue, Result, Token};
 
 /// Messages also leave by TTL, purge and other consumers, none of which the worker sees.
 const EMPTY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// The wait after the store has refused to renew or end a lease that still holds.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// All times are real, and counted from `started`.
 pub(super) struct Keeper {
@@ -107,8 +109,15 @@ impl Keeper {
                     Ok(renew_at) => {
                         schedule.running.entry(token).and_modify(|times| times.renew_at = renew_at);
                     }
-                    // If the store is at fault, the handler's own settling will report it.
-                    Err(_) => drop(schedule.running.remove(&token)),
+                    Err(Error::LeaseLost | Error::Closed) => drop(schedule.running.remove(&token)),
+                    // The fault may pass. If not, the handler's own settling will report it.
+                    Err(_) => {
+                        let retry_at = self.started.elapsed() + RETRY_PAUSE;
+                        schedule.running.entry(token).and_modify(|times| {
+                            times.renew_at = retry_at;
+                            times.give_up_at = times.give_up_at.max(retry_at);
+                        });
+                    }
                 }
             }
             let next_check = MutexGuard::unlocked(&mut schedule, || self.stop_if_empty(now));
@@ -117,12 +126,12 @@ impl Keeper {
         }
     }
 
-    /// Renews a lease and says when to do so again, or fails because the lease is over.
+    /// Renews a lease and says when to do so again. [`Error::LeaseLost`] means it is over.
     fn tend(&self, token: Token, times: Times) -> Result<Duration> {
         let (store, now) = (self.queue.store(), self.started.elapsed());
         if times.give_up_at <= now {
-            tracing::warn!(queue = self.queue.name(), id = %token.id(), "a handler timed out");
             store.settle([token], Failure::timed_out(self.timeout).0)?;
+            tracing::warn!(queue = self.queue.name(), id = %token.id(), "a handler timed out");
             return Err(Error::LeaseLost);
         }
         let lease_time = self.queue.config()?.lease_time;
@@ -136,7 +145,8 @@ impl Keeper {
             return Duration::MAX;
         }
         let stats = self.queue.stats();
-        if stats.ready + stats.delayed + stats.held + stats.leased == 0 {
+        // Held messages do not count: with nothing else left, they wait behind dead letters.
+        if stats.ready + stats.delayed + stats.leased == 0 {
             self.stopper.stop();
         }
         now + EMPTY_CHECK_INTERVAL

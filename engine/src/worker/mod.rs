@@ -93,7 +93,7 @@ impl Worker {
         self
     }
 
-    /// Makes it stop once the queue holds nothing but dead letters.
+    /// Makes it stop once the queue holds nothing but dead letters and what they hold back.
     pub fn until_empty(mut self) -> Self {
         self.until_empty = true;
         self
