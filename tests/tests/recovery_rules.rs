@@ -405,3 +405,47 @@ fn each_sync_of_the_log_is_counted_and_timed() -> Test {
     }
     Ok(())
 }
+
+#[test]
+fn an_async_call_that_arrives_during_a_blocking_callers_sync_gets_the_next() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    rig.jobs.enqueue("first")?;
+    rig.disk.hold_syncs();
+    let jobs = rig.jobs.clone();
+    let leader = std::thread::spawn(move || jobs.enqueue("blocking"));
+    assert!(rig.disk.wait_for_held_sync(PATIENCE));
+    let mut late = std::pin::pin!(rig.jobs.enqueue_async("async"));
+    assert!(poll_once(&mut late).is_none());
+    let before = rig.store.stats().syncs;
+    rig.disk.release_syncs();
+    joined(leader)?;
+    // Not by polling, which would ask for the sync again.
+    eventually(|| rig.store.stats().syncs >= before + 2);
+    futures_lite::future::block_on(late)?;
+    Ok(())
+}
+
+#[test]
+fn a_sync_that_falls_due_during_a_slow_one_still_happens() -> Test {
+    let rig = Rig::with(Options::new().durability(Durability::ProcessCrash), no_backoff())?;
+    rig.jobs.enqueue("first")?;
+    rig.store.sync()?;
+    rig.disk.hold_syncs();
+    rig.jobs.enqueue("in the slow sync")?;
+    assert!(rig.disk.wait_for_held_sync(PATIENCE));
+    rig.jobs.enqueue("overdue")?;
+    std::thread::sleep(100 * MS);
+    rig.disk.release_syncs();
+    eventually(|| rig.store.end_position().get() as u32 as usize == end(&rig));
+    Ok(())
+}
+
+#[test]
+fn a_new_segment_has_the_size_in_its_header_and_does_not_count_as_recycled() -> Test {
+    let rig = unhurried(1, 100 * KIB)?;
+    let first = rig.disk.read(path_of(FIRST))?;
+    assert_eq!((field(&first, 16, 4), first.len() as u64), (100 * KIB, 100 * KIB));
+    rig.jobs.enqueue(padded(0, first.len()))?;
+    assert_eq!(rig.store.stats().segments_recycled, 0);
+    Ok(())
+}
