@@ -449,3 +449,16 @@ fn a_new_segment_has_the_size_in_its_header_and_does_not_count_as_recycled() -> 
     assert_eq!(rig.store.stats().segments_recycled, 0);
     Ok(())
 }
+
+#[test]
+fn an_async_call_that_needs_no_sync_still_waits_for_its_write() -> Test {
+    let mut rig = unhurried(1, 4 * KIB)?;
+    let jobs = rig.jobs.clone();
+    let mut enqueue = std::pin::pin!(jobs.enqueue_async("written"));
+    assert!(poll_once(&mut enqueue).is_none());
+    assert!(rig.store.step(walq::Chore::Write));
+    poll_once(&mut enqueue).ok_or("it still waits")??;
+    rig.kill()?;
+    assert_eq!(bodies(&rig.jobs)?, ["synced", "written"]);
+    Ok(())
+}
