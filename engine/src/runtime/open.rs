@@ -148,8 +148,8 @@ impl Core {
         };
         let _ = self.try_change(false, resume);
         unless_full(self.catch_up())?;
-// Otherwise a machine that keeps losing power would decide the same again, each time later.
-self.log.sync()?;
+        // Otherwise a machine that keeps losing power would decide the same again, each time later.
+        self.log.sync()?;
         let (store, recovery) = (self.log.files.folder.path.display(), &self.recovery);
         if let Some(torn) = &recovery.torn_tail {
             tracing::warn!(file = %torn.path.display(), offset = torn.offset, "cut a torn tail from the log");
