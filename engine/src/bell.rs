@@ -1,7 +1,7 @@
 //! How threads sleep, and how a blocking call runs the future that it shares with its async twin.
 
 use std::cell::Cell;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
@@ -121,12 +121,16 @@ impl Wake for Bell {
     }
 }
 
+#[inline(always)]
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    block_on_with_alarm(future, None)
+    block_on_with_alarm(pin!(future), None)
 }
 
 /// Runs `future` to its end, and polls it once more when `alarm` comes.
-pub(crate) fn block_on_with_alarm<F: Future>(future: F, mut alarm: Option<Instant>) -> F::Output {
+pub(crate) fn block_on_with_alarm<F: Future>(
+    mut future: Pin<&mut F>,
+    mut alarm: Option<Instant>,
+) -> F::Output {
     fn bell() -> (Arc<Bell>, Waker) {
         let bell = Arc::new(Bell::default());
         (bell.clone(), bell.into())
@@ -134,7 +138,7 @@ pub(crate) fn block_on_with_alarm<F: Future>(future: F, mut alarm: Option<Instan
     thread_local! {
         static BELL: (Arc<Bell>, Waker) = bell();
     }
-    let mut future = pin!(future);
+
     let mut run = |(bell, waker): &(Arc<Bell>, Waker)| loop {
         alarm = alarm.filter(|alarm| *alarm > Instant::now());
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {

@@ -48,6 +48,13 @@ impl Envelope {
         }
     }
 
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        let Self { key, group, headers, properties, route, deaths } = self;
+        (key.is_none() && group.is_none() && route.is_none())
+            && (headers.is_empty() && properties.is_empty() && deaths.is_empty())
+    }
+
     pub fn route_of(exchange: &str, routing_key: &str) -> Option<(String, String)> {
         (!exchange.is_empty()).then(|| (exchange.into(), routing_key.into()))
     }
@@ -97,7 +104,7 @@ pub(crate) struct Prepared {
 
 impl Prepared {
     /// Checks a caller's message against the limits, as part of a batch of `total` bytes so far.
-    #[inline]
+    #[inline(always)]
     pub fn checked(
         message: Message,
         route: Option<(String, String)>,
@@ -108,16 +115,29 @@ impl Prepared {
             message;
         at_most("body", body.len(), limits.body_bytes)?;
         let envelope = Envelope { key, group, headers, properties, route, deaths: Vec::new() };
-        envelope.check()?;
         let (delay, due) = (delay.unwrap_or_default(), due_at.map_or(Time::ALWAYS, Time::from));
-        let prepared = Self::new(&envelope, body, Wishes { delay, due, ttl, priority });
-        limits.add_to_batch(total, prepared.len()).map(|()| prepared)
+        let wishes = Wishes { delay, due, ttl, priority };
+        let prepared = if envelope.is_empty() && wishes == Wishes::default() {
+            Self::with(Vec::new(), body, None)
+        } else {
+            Self::checked_with_options(envelope, body, wishes)?
+        };
+        limits.add_to_batch(total, prepared.len())?;
+        Ok(prepared)
     }
 
-    #[inline]
+    fn checked_with_options(envelope: Envelope, body: Vec<u8>, wishes: Wishes) -> Result<Self> {
+        envelope.check().map(|()| Self::new(&envelope, body, wishes))
+    }
+
+    #[inline(always)]
+    fn with(envelope: Vec<u8>, body: Vec<u8>, terms: Option<Box<(Terms, Duration)>>) -> Self {
+        Self { crc: Parts::new(&envelope, &body).crc, envelope, body, terms }
+    }
+
     pub fn new(envelope: &Envelope, body: Vec<u8>, wishes: Wishes) -> Self {
         let mut encoded = Vec::new();
-        if *envelope != EMPTY {
+        if !envelope.is_empty() {
             codec::encode(envelope, &mut encoded);
         }
         let plain =
@@ -133,7 +153,7 @@ impl Prepared {
             };
             Box::new((terms, wishes.delay))
         });
-        Self { crc: Parts::new(&encoded, &body).crc, envelope: encoded, body, terms }
+        Self::with(encoded, body, terms)
     }
 
     pub fn len(&self) -> usize {
@@ -157,7 +177,7 @@ impl Prepared {
         self.terms.as_ref().map_or(0, |_| 48 + self.key().map_or(0, |key| key.text.len()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn terms(&self, now: Now, max_priority: u8) -> Option<Box<Terms>> {
         let (terms, delay) = self.terms.as_deref()?;
         let (due, priority) = (terms.due.max(now.after(*delay)), terms.priority.min(max_priority));

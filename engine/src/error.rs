@@ -127,6 +127,7 @@ impl Error {
 }
 
 /// Refuses `size` bytes of `what` if they are more than `limit`.
+#[inline]
 pub(crate) fn at_most(what: &'static str, size: usize, limit: usize) -> Result<()> {
     if size > limit {
         return Err(Error::TooLarge { what, size: size as u64, limit: limit as u64 });

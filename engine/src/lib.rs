@@ -64,3 +64,6 @@ pub use stats::{ConsumerStats, QueueStats, Recovery, StoreStats, TornTail, Total
 pub use typed::TypedQueue;
 pub use words::{ExchangeKind, Overflow, Reason, State};
 pub use worker::{Failure, Job, Stopper, Worker};
+
+/// A list that needs no allocation for one item, which is what most calls handle.
+type Few<T> = smallvec::SmallVec<[T; 1]>;

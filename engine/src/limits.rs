@@ -29,6 +29,7 @@ pub(crate) struct Limits {
 impl Limits {
     /// Adds a message to a batch's running `total`. Even an empty one counts for something, so
     /// that an endless iterator is refused too.
+    #[inline]
     pub fn add_to_batch(&self, total: &mut usize, bytes: usize) -> Result<()> {
         let first = *total == 0;
         *total += bytes.max(16);

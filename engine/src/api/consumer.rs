@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::queue::{FOREVER, Patience};
+use super::queue::FOREVER;
 use super::store::check_new_name;
 use super::twins;
 use crate::bell::{Mode, block_on};
 use crate::decide::LeaseTerms;
 use crate::runtime::seat::Seat;
-use crate::runtime::{Origin, Request};
+use crate::runtime::{Origin, Patience, Request};
 use crate::state::entry::Ending;
-use crate::{Error, Lease, Queue, Result, Store};
+use crate::{Error, Few, Lease, Queue, Result, Store};
 
 /// A named taker of a queue's messages, which holds no more than its prefetch limit at a time.
 ///
@@ -36,7 +36,7 @@ pub struct Consumer {
     origin: Arc<Origin>,
     seat: Arc<Seat>,
     /// The place in line of [`Consumer::poll_lease_batch`].
-    polling: Mutex<Request>,
+    polling: Mutex<Request<'static>>,
     _store: Store,
 }
 
@@ -62,7 +62,7 @@ impl Queue {
         drop(inner);
         let origin = Arc::new(Origin { core, queue, seat: Some(seat.clone()) });
         Ok(Consumer {
-            polling: Mutex::new(Request::new(origin.clone())),
+            polling: Mutex::new(Request::lasting(origin.clone())),
             origin,
             seat,
             _store: self.store(),
@@ -119,11 +119,11 @@ impl Consumer {
     ) -> Result<Vec<Lease>> {
         let usual = self.origin.terms(max);
         let terms = LeaseTerms { max_bytes: max_bytes.min(usual.max_bytes), ..usual };
-        let mut request = self.polling.lock();
+        let (mut request, mut taken) = (self.polling.lock(), Few::new());
         loop {
-            let deliveries = block_on(request.take(Mode::Blocking, terms))?;
-            if !deliveries.is_empty() || max == 0 || !request.has_turn(waker) {
-                return Ok(Lease::hand_over(deliveries));
+            block_on(request.take(Mode::Blocking, terms, Patience::None, &mut taken))?;
+            if !taken.is_empty() || max == 0 || !request.has_turn(waker) {
+                return Ok(Lease::hand_over_all(taken));
             }
         }
     }

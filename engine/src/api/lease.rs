@@ -9,7 +9,7 @@ use crate::bell::{Mode, block_on};
 use crate::envelope::{EMPTY, Envelope};
 use crate::runtime::{Core, Delivery};
 use crate::state::entry::Ending;
-use crate::{Death, Error, MessageId, Outcome, Result, Token};
+use crate::{Death, Error, Few, MessageId, Outcome, Result, Token};
 
 /// One attempt at one message, which no one else gets until the lease's deadline.
 ///
@@ -43,13 +43,15 @@ impl fmt::Debug for Lease {
 }
 
 impl Lease {
-    /// From here on, the caller has seen the messages, and dropping one fails its attempt.
-    pub(super) fn hand_over(deliveries: Vec<Delivery>) -> Vec<Self> {
-        let arm = |mut delivery: Delivery| {
-            delivery.grant.ending = Some(Ending::Dropped);
-            Self(delivery)
-        };
-        deliveries.into_iter().map(arm).collect()
+    /// From here on, the caller has seen the message, and dropping it fails its attempt.
+    #[inline]
+    pub(super) fn hand_over(mut delivery: Delivery) -> Self {
+        delivery.grant.ending = Some(Ending::Dropped);
+        Self(delivery)
+    }
+
+    pub(super) fn hand_over_all(deliveries: Few<Delivery>) -> Vec<Self> {
+        deliveries.into_vec().into_iter().map(Self::hand_over).collect()
     }
 
     pub(super) fn disarm(&mut self) {
@@ -57,6 +59,7 @@ impl Lease {
     }
 
     /// Its token, if it is a lease of this store.
+    #[inline]
     pub(super) fn token_in(&self, core: &Arc<Core>) -> Result<Token> {
         match Arc::ptr_eq(&self.0.grant.origin.core, core) {
             true => Ok(self.token()),
@@ -175,13 +178,13 @@ impl Lease {
         /// The attempt failed. The message waits out its backoff, or dies as `max_attempts` if
         /// this was its last. The first 4 KiB of `error` are kept.
         fn nack / nack_async(move self, error: impl Display) -> Result<()> {
-            |mode| self.end(mode, Outcome::Nack(text(error)))
+            |mode| self.end(mode, Outcome::Nack(error.to_string()))
         }
         dropped: "the attempt fails all the same, but perhaps without this error."
 
         /// The message can never succeed, and dies at once as `rejected`.
         fn reject / reject_async(move self, error: impl Display) -> Result<()> {
-            |mode| self.end(mode, Outcome::Reject(text(error)))
+            |mode| self.end(mode, Outcome::Reject(error.to_string()))
         }
         dropped: "either this takes effect or the lease is dropped, which fails its attempt. Once it has \
             been polled, it takes effect unless it had to wait for disk space."
@@ -250,8 +253,4 @@ impl Lease {
         let lost = grant.origin.core.settle(mode, &tokens, &outcome, || *ending = None).await?;
         if lost.is_empty() { Ok(()) } else { Err(Error::LeaseLost) }
     }
-}
-
-fn text(error: impl Display) -> String {
-    error.to_string()
 }

@@ -227,7 +227,7 @@ impl Queue {
             let rules = Rules { never_duplicates: true, ..Rules::default() };
             let plan = change.plan(copies, rules, RECORD_BYTES + ids.record_bytes())?;
             change.remove(self.origin.queue.id, ids, Removal::Moved);
-            Ok(change.send(plan).len() as u64)
+            Ok(change.send(&plan).len() as u64)
         }))
     }
 }

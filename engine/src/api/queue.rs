@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::twins;
 use crate::bell::{Mode, block_on, block_on_with_alarm};
-use crate::decide::{LeaseTerms, Rules, To};
+use crate::decide::{Change, Halt, LeaseTerms, Rules, To};
 use crate::envelope::Prepared;
 use crate::ids::QueueRef;
 use crate::limits::LEASE_BATCH;
-use crate::runtime::{Core, Origin, Request, describe};
+use crate::runtime::{Core, Origin, Patience, Request, describe};
 use crate::{
-    Enqueued, Error, Lease, Message, MessageId, MessageInfo, Outcome, Result, Store, Token,
+    Enqueued, Error, Few, Lease, Message, MessageId, MessageInfo, Outcome, Result, Store, Token,
 };
 
 /// A handle to one queue of a [`Store`]. It keeps the store open.
@@ -39,13 +39,6 @@ impl std::fmt::Debug for Queue {
     }
 }
 
-/// How long a caller waits for a message.
-#[derive(Clone, Copy)]
-pub(super) enum Patience {
-    None,
-    Until(Option<Instant>),
-}
-
 pub(super) const FOREVER: Patience = Patience::Until(None);
 
 impl Origin {
@@ -60,12 +53,9 @@ impl Origin {
         max: usize,
         patience: Patience,
     ) -> Result<Vec<Lease>> {
-        let mut request = Request::new(self.clone());
-        let deliveries = match patience {
-            Patience::None => request.take(mode, self.terms(max)).await?,
-            Patience::Until(deadline) => request.wait(mode, self.terms(max), deadline).await?,
-        };
-        Ok(Lease::hand_over(deliveries))
+        let mut taken = Few::new();
+        Request::new(self).take(mode, self.terms(max), patience, &mut taken).await?;
+        Ok(Lease::hand_over_all(taken))
     }
 
     pub(super) async fn try_lease(
@@ -73,7 +63,9 @@ impl Origin {
         mode: Mode,
         patience: Patience,
     ) -> Result<Option<Lease>> {
-        Ok(self.lease_batch(mode, 1, patience).await?.pop())
+        let mut taken = Few::new();
+        Request::new(self).take(mode, self.terms(1), patience, &mut taken).await?;
+        Ok(taken.pop().map(Lease::hand_over))
     }
 
     pub(super) async fn lease(self: &Arc<Self>, mode: Mode) -> Result<Lease> {
@@ -82,7 +74,8 @@ impl Origin {
 
     pub(super) fn lease_timeout(self: &Arc<Self>, timeout: Duration) -> Result<Option<Lease>> {
         let deadline = Instant::now().checked_add(timeout);
-        block_on_with_alarm(self.try_lease(Mode::Blocking, Patience::Until(deadline)), deadline)
+        let lease = self.try_lease(Mode::Blocking, Patience::Until(deadline));
+        block_on_with_alarm(std::pin::pin!(lease), deadline)
     }
 }
 
@@ -114,7 +107,7 @@ impl Queue {
         /// [`Error::Full`] or [`Error::QueueFull`] without room, [`Error::TooLarge`] past a limit,
         /// and [`Error::KeyConflict`] if its key stands for a different body.
         fn enqueue / enqueue_async(&self, message: impl Into<Message>) -> Result<Enqueued> {
-            |mode| self.send_one(mode, self.prepare(message.into(), &mut 0)?)
+            |mode| self.send_one(mode, &[self.prepare(message.into(), &mut 0)?])
         }
         dropped: "the message is enqueued wholly or not at all. A key makes it safe to try again."
 
@@ -132,7 +125,7 @@ impl Queue {
         ///
         /// As [`enqueue`](Self::enqueue).
         fn enqueue_batch / enqueue_batch_async(&self, messages: impl IntoIterator<Item: Into<Message>>) -> Result<Vec<Enqueued>> {
-            |mode| self.send(mode, &self.prepare_all(messages)?)
+            |mode| self.send_all(mode, &self.prepare_all(messages)?)
         }
         dropped: "the batch is enqueued wholly or not at all."
 
@@ -198,7 +191,8 @@ impl Queue {
             return Err(Error::invalid("the lease time must be above zero"));
         }
         let terms = LeaseTerms { time, detached: true, ..self.origin.terms(max) };
-        let deliveries = block_on(Request::new(self.origin.clone()).take(Mode::Blocking, terms))?;
+        let (mut request, mut deliveries) = (Request::new(&self.origin), Few::new());
+        block_on(request.take(Mode::Blocking, terms, Patience::None, &mut deliveries))?;
         let errors = self.origin.errors_of(deliveries.iter().map(|delivery| delivery.entry.id))?;
         let detach = |(mut delivery, error): (crate::runtime::Delivery, _)| {
             delivery.grant.ending = None;
@@ -207,7 +201,7 @@ impl Queue {
         Ok(deliveries.into_iter().zip(errors).map(detach).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare(&self, message: Message, total: &mut usize) -> Result<Prepared> {
         Prepared::checked(message, None, &self.core().limits, total)
     }
@@ -224,23 +218,26 @@ impl Queue {
         Ok(prepared)
     }
 
-    async fn send_one(&self, mode: Mode, message: Prepared) -> Result<Enqueued> {
-        self.send(mode, &[message]).await?.pop().ok_or_else(|| self.origin.queue.missing())
+    async fn send_one(&self, mode: Mode, message: &[Prepared; 1]) -> Result<Enqueued> {
+        self.core().commit(mode, |change| Ok(self.send(change, message)?[0])).await
     }
 
-    async fn send(&self, mode: Mode, messages: &[Prepared]) -> Result<Vec<Enqueued>> {
-        let to = To::Queue(&self.origin.queue);
-        let send = |change: &mut crate::decide::Change| {
-            let plan =
-                change.plan(messages.iter().map(|message| (to, message)), Rules::default(), 0)?;
-            Ok(change.send(plan))
-        };
-        self.core().commit(mode, send).await
+    async fn send_all(&self, mode: Mode, messages: &[Prepared]) -> Result<Vec<Enqueued>> {
+        self.core().commit(mode, |change| self.send(change, messages).map(Few::into_vec)).await
+    }
+
+    /// Gives one result for each message.
+    fn send(&self, change: &mut Change, messages: &[Prepared]) -> Result<Few<Enqueued>, Halt> {
+        let messages = messages.iter().map(|message| (To::Queue(&self.origin.queue), message));
+        let plan = change.plan(messages, Rules::default(), 0)?;
+        Ok(change.send(&plan))
     }
 
     async fn ack_all(&self, mode: Mode, mut leases: Vec<Lease>) -> Result<Vec<MessageId>> {
-        let tokens =
-            leases.iter().map(|lease| lease.token_in(self.core())).collect::<Result<Vec<_>>>()?;
+        let mut tokens = Vec::with_capacity(leases.len());
+        for lease in &leases {
+            tokens.push(lease.token_in(self.core())?);
+        }
         let decided = move || leases.iter_mut().for_each(Lease::disarm);
         let lost = self.core().settle(mode, &tokens, &Outcome::Ack, decided).await?;
         Ok(lost.iter().map(Token::id).collect())

@@ -213,7 +213,7 @@ impl Transaction {
             held.iter().map(|(_, outcome)| settle_bytes(outcome, limit)).sum(),
         )?;
         change.settle(self.settles.iter().map(|(token, outcome)| (*token, outcome)), limit);
-        Ok(change.send(plan))
+        Ok(change.send(&plan).into_vec())
     }
 }
 

@@ -186,7 +186,7 @@ impl Transitions {
                 core.log.watch(self.cursor(), context.waker());
                 if late() { Poll::Ready(Ok(())) } else { Poll::Pending }
             });
-            block_on_with_alarm(more, deadline)?;
+            block_on_with_alarm(std::pin::pin!(more), deadline)?;
         }
     }
 

@@ -196,6 +196,6 @@ impl Salvage {
         }
         self.unknown.remove(&(queue, id));
         // An archive repeats a message of an older file, and knows more about it.
-        self.state.edit(queue, |queue| queue.update(id, moment, |_| None)).is_some()
+        self.state.edit(queue, |queue| queue.remove(id, moment)).is_some()
     }
 }

@@ -18,6 +18,10 @@ impl Change<'_> {
         if self.state.queue(queue).is_none_or(|queue| queue.scheduled > self.time) {
             return Ok(0);
         }
+        self.meet_some(queue)
+    }
+
+    fn meet_some(&mut self, queue: QueueId) -> Result<usize, Halt> {
         self.touch(queue);
         let mut done = 0;
         while done < STEP

@@ -7,11 +7,12 @@ use crate::envelope::Prepared;
 use crate::ids::{QueueId, QueueRef};
 use crate::log::blob::Blob;
 use crate::state::entry::Note;
+use crate::state::keys::Key;
 use crate::state::queue::Queue;
 use crate::state::record::{Event, RECORD_BYTES};
 use crate::state::{CHECKPOINT_BYTES_PER_MESSAGE, State};
 use crate::time::Time;
-use crate::{Enqueued, Error, MessageId, Overflow, Reason, Result, Token};
+use crate::{Enqueued, Error, Few, MessageId, Overflow, Reason, Result, Token};
 
 #[derive(Clone, Copy)]
 pub(crate) enum To<'a> {
@@ -44,7 +45,7 @@ struct Step<'a> {
 
 /// What a batch will do. It is carried out by [`Change::send`] under the same lock.
 pub(crate) struct Plan<'a> {
-    steps: Vec<Step<'a>>,
+    steps: Few<Step<'a>>,
     next_id: u64,
     bytes: usize,
     index_bytes: u64,
@@ -55,11 +56,23 @@ struct Planner<'s, 'a> {
     now: Time,
     rules: Rules<'s>,
     plan: Plan<'a>,
+    /// Made for the first message that has a key or meets a bound.
+    seen: Option<Seen<'a>>,
+}
+
+struct Seen<'a> {
     acked: BTreeSet<(QueueId, MessageId)>,
     /// The keys that the batch itself brings, with the hashes of their bodies.
     keys: HashMap<(QueueId, &'a str), (MessageId, u64)>,
     /// The loads of bounded queues, as they will be.
     loads: BTreeMap<QueueId, (u64, u64)>,
+}
+
+impl Seen<'_> {
+    fn new(rules: Rules) -> Self {
+        let acked = rules.acked.iter().map(|token| (token.queue, token.id)).collect();
+        Self { acked, keys: HashMap::new(), loads: BTreeMap::new() }
+    }
 }
 
 impl<'a> Planner<'_, 'a> {
@@ -88,7 +101,7 @@ impl<'a> Planner<'_, 'a> {
         found.try_for_each(|(id, queue)| self.add_to(id, queue, message, &mut stored))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_to(
         &mut self,
         id: QueueId,
@@ -97,7 +110,11 @@ impl<'a> Planner<'_, 'a> {
         stored: &mut bool,
     ) -> Result<()> {
         let (max_priority, copy) = (queue.config.max_priority, *stored);
-        let result = if let Some(first) = self.original(id, queue, message)? {
+        let original = match message.key() {
+            Some(key) if !self.rules.never_duplicates => self.original(id, queue, key)?,
+            _ => None,
+        };
+        let result = if let Some(first) = original {
             Enqueued { id: first, duplicate: true, overflowed: false }
         } else {
             let overflowed = queue.is_bounded() && self.overflows(id, queue, message)?;
@@ -114,18 +131,10 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// The message of which this one is a duplicate.
-    #[inline]
-    fn original(
-        &mut self,
-        id: QueueId,
-        queue: &Queue,
-        message: &'a Prepared,
-    ) -> Result<Option<MessageId>> {
-        let Some(key) = message.key().filter(|_| !self.rules.never_duplicates) else {
-            return Ok(None);
-        };
+    fn original(&mut self, id: QueueId, queue: &Queue, key: &'a Key) -> Result<Option<MessageId>> {
+        let seen = self.seen.get_or_insert_with(|| Seen::new(self.rules));
         let freed =
-            |known| queue.config.dedup_window.is_zero() && self.acked.contains(&(id, known));
+            |known| queue.config.dedup_window.is_zero() && seen.acked.contains(&(id, known));
         let stored =
             queue.keys.find(&key.text, self.now).map(|known| (known.id, known.key.body_hash));
         let mut conflict = None;
@@ -136,7 +145,7 @@ impl<'a> Planner<'_, 'a> {
             conflict = conflict.or(Some(known));
         }
         let new = (MessageId(self.plan.next_id), key.body_hash);
-        let (known, body_hash) = *self.keys.entry((id, &key.text)).or_insert(new);
+        let (known, body_hash) = *seen.keys.entry((id, &key.text)).or_insert(new);
         match conflict.or((body_hash != key.body_hash).then_some(known)) {
             Some(id) => Err(Error::KeyConflict {
                 queue: queue.name.to_string(),
@@ -149,8 +158,9 @@ impl<'a> Planner<'_, 'a> {
 
     /// Whether the message dies on arrival. The oldest are dropped later, as a deadline is met.
     fn overflows(&mut self, id: QueueId, queue: &Queue, message: &Prepared) -> Result<bool> {
-        let load = self.loads.entry(id).or_insert_with(|| {
-            let acked = self.acked.range((id, MessageId(0))..=(id, MessageId(u64::MAX)));
+        let seen = self.seen.get_or_insert_with(|| Seen::new(self.rules));
+        let load = seen.loads.entry(id).or_insert_with(|| {
+            let acked = seen.acked.range((id, MessageId(0))..=(id, MessageId(u64::MAX)));
             let leaving = acked
                 .filter(|_| !queue.config.limit_ready_only)
                 .filter_map(|(_, id)| queue.get(*id));
@@ -178,15 +188,13 @@ impl Change<'_> {
         rules: Rules,
         other_bytes: usize,
     ) -> Result<Plan<'a>, Halt> {
-        let steps = Vec::with_capacity(messages.size_hint().0);
+        let steps = Few::with_capacity(messages.size_hint().0);
         let mut planner = Planner {
             state: self.state,
             now: self.time,
             rules,
             plan: Plan { steps, next_id: self.state.next_id, bytes: 0, index_bytes: 0 },
-            acked: rules.acked.iter().map(|token| (token.queue, token.id)).collect(),
-            keys: HashMap::new(),
-            loads: BTreeMap::new(),
+            seen: None,
         };
         for (to, message) in messages {
             planner.add(to, message)?;
@@ -201,32 +209,27 @@ impl Change<'_> {
         Ok(plan)
     }
 
-    pub fn send(&mut self, plan: Plan) -> Vec<Enqueued> {
+    pub fn send(&mut self, plan: &Plan) -> Few<Enqueued> {
         if plan.bytes > 0 {
             self.reserve_ids(plan.next_id);
         }
         self.aftermath.owed += plan.steps.len();
         let mut blob = Blob::default();
-        let send = |Step { queue, message, max_priority, copy, result }: Step| {
+        for &Step { queue, message, max_priority, copy, result } in &plan.steps {
             if result.duplicate {
-                return result;
+                continue;
             }
-            let (id, parts, terms) =
-                (result.id, message.parts(), message.terms(self.now, max_priority));
+            let (id, parts) = (result.id, message.parts());
+            let (shape, terms) = (parts.shape(), message.terms(self.now, max_priority));
             if copy {
                 self.event(queue, Event::Copy { id, blob, terms }, None);
             } else {
-                blob = self.event(
-                    queue,
-                    Event::Enqueue { id, shape: parts.shape(), terms },
-                    Some(parts),
-                );
+                blob = self.event(queue, Event::Enqueue { id, shape, terms }, Some(parts));
             }
             if result.overflowed {
                 self.kill(queue, id, Reason::Overflow, (Note::None, None));
             }
-            result
-        };
-        plan.steps.into_iter().map(send).collect()
+        }
+        plan.steps.iter().map(|step| step.result).collect()
     }
 }

@@ -98,7 +98,7 @@ impl Change<'_> {
             let copies = [(To::Queues(&queues), &letter.message)].into_iter();
             let rules = Rules { never_duplicates: true, ..Rules::default() };
             let plan = self.plan(copies, rules, RECORD_BYTES)?;
-            self.send(plan);
+            self.send(&plan);
         } else {
             self.require(RECORD_BYTES)?;
         }

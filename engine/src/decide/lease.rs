@@ -9,7 +9,7 @@ use crate::log::blob::Parts;
 use crate::state::entry::{Ending, Entry, Hold, Note, Phase};
 use crate::state::record::{Event, Ids, RECORD_BYTES, Removal, Return};
 use crate::time::{self, Time};
-use crate::{Error, MessageId, Outcome, Position, Reason, Token};
+use crate::{Error, Few, MessageId, Outcome, Position, Reason, Token};
 
 /// An error for a record, with the blob that follows it.
 pub(super) type Remark<'a> = (Note, Option<Parts<'a>>);
@@ -30,16 +30,18 @@ pub(crate) fn settle_bytes(outcome: &Outcome, error_limit: usize) -> usize {
 }
 
 impl Change<'_> {
-    /// Leases what is first in line. Gives the entries as they now are, and the position that must
-    /// be durable before they are delivered.
+    /// Leases what is first in line, and puts the entries as they now are in `entries`. Gives the
+    /// position that must be durable before they are delivered.
     pub fn lease(
         &mut self,
         from: &QueueRef,
         terms: LeaseTerms,
-    ) -> Result<(Vec<Entry>, Position), Halt> {
+        entries: &mut Few<Entry>,
+    ) -> Result<Position, Halt> {
         let queue = self.queue(from)?;
         let count = terms.max.min(usize::try_from(queue.deliverable()).unwrap_or(usize::MAX));
-        let (mut entries, mut ids, mut bytes) = (Vec::with_capacity(count), Ids::default(), 0);
+        entries.reserve(count);
+        let (mut ids, mut bytes) = (Ids::default(), 0);
         let mut builds_on = queue.changed;
         let until = self.now.after(terms.time.unwrap_or(queue.config.lease_time)).max(self.time);
         let (serial, detached) = (self.session.serial, terms.detached);
@@ -53,11 +55,11 @@ impl Change<'_> {
             }
         }
         if !ids.is_empty() {
-            self.require(ids.record_bytes())?;
+            self.require(ids.record_bytes()).inspect_err(|_| entries.clear())?;
             self.session.serial = serial.wrapping_add(1);
             self.event(from.id, Event::Lease { ids, until, serial, detached }, None);
         }
-        Ok((entries, builds_on))
+        Ok(builds_on)
     }
 
     /// The leased entry, if the token's lease still holds.
@@ -210,7 +212,7 @@ impl Change<'_> {
 
     fn end_now(&mut self, queue: QueueId, id: MessageId, ending: Ending) {
         let (moment, phase) = (self.moment(), Phase::Leased(Hold::Ended(ending)));
-        let end = |entry: Entry| Some(Entry { phase, at: entry.at.min(moment.now), ..entry });
+        let end = |entry: Entry| Entry { phase, at: entry.at.min(moment.now), ..entry };
         self.state.edit(queue, |queue| queue.update(id, moment, end));
         self.touch(queue);
     }

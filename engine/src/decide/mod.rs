@@ -13,6 +13,7 @@ mod lease;
 mod topology;
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use crate::ids::{QueueId, QueueRef};
 use crate::limits::LEASE_BATCH;
@@ -72,6 +73,10 @@ pub(crate) struct Session {
 pub(crate) struct Aftermath {
     /// For tracing, which must not run under the lock.
     pub deaths: Vec<(Arc<str>, MessageId, Reason)>,
+    /// The consumers to call.
+    pub wakers: Vec<Waker>,
+    /// The queues that it left with letters to forward, or over a bound.
+    pub behind: Vec<QueueId>,
     /// It recorded something that no caller waits for.
     pub unattended: bool,
     /// How many messages it may have left to be forwarded, or pushed over a bound.
@@ -99,6 +104,7 @@ pub(crate) fn reserve_for(index_bytes: u64) -> u64 {
 const ID_BLOCK: u64 = 1 << 20;
 
 impl Change<'_> {
+    #[inline]
     pub fn queue(&self, queue: &QueueRef) -> Result<&Queue, Error> {
         self.state.queue(queue.id).ok_or_else(|| queue.missing())
     }
@@ -142,19 +148,18 @@ impl Change<'_> {
     }
 
     /// Appends a record, with the blob that follows it, and carries it out.
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, record: Record, parts: Option<Parts>) -> Blob {
         debug_assert_eq!(record.shape(), parts.map(|parts| parts.shape()));
         self.session.frame_ids += record.listed_ids();
-        self.tail.append(&record);
-        let blob = parts.map(|parts| self.tail.append_blob(parts)).unwrap_or_default();
+        let blob = self.tail.append(&record, parts);
         if let Err(fault) = self.state.apply(record, blob.at, self.tail.end()) {
             self.aftermath.fault = Some(fault);
         }
         blob
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn event(&mut self, queue: QueueId, event: Event, parts: Option<Parts>) -> Blob {
         self.touch(queue);
         self.record(Record::Queue(queue, event), parts)

@@ -124,7 +124,11 @@ impl File for OsFile {
     }
 
     fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<()> {
-        self.0.write_all_at(buf, offset)
+        // The bare call is a tenth faster than the C library's, and nearly always does it all.
+        match rustix::io::retry_on_intr(|| rustix::io::pwrite(&self.0, buf, offset))? {
+            count if count == buf.len() => Ok(()),
+            count => self.0.write_all_at(&buf[count..], offset + count as u64),
+        }
     }
 
     fn size(&self) -> io::Result<u64> {

@@ -51,6 +51,7 @@ pub(crate) struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
+    #[inline]
     pub fn new(envelope: &'a [u8], body: &'a [u8]) -> Self {
         let mut hasher = crc32fast::Hasher::new();
         if !envelope.is_empty() {
@@ -65,6 +66,7 @@ impl<'a> Parts<'a> {
     }
 
     /// Appends the blob to `frame`, which starts at `frame_at`.
+    #[inline]
     pub fn append(&self, frame: &mut Vec<u8>, frame_at: Position) -> Blob {
         let at = frame_at.plus(frame.len());
         frame.extend_from_slice(&(self.crc ^ place(at)).to_le_bytes());
@@ -74,6 +76,7 @@ impl<'a> Parts<'a> {
     }
 
     /// Splits a stored blob. Its checksum is the stored one, so a copy of damage stays damaged.
+    #[inline]
     pub fn stored(blob: Blob, bytes: &'a [u8]) -> Self {
         let content = bytes.get(CRC..).unwrap_or_default();
         let (envelope, body) =
@@ -95,6 +98,7 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
+    #[inline]
     pub fn parts(&self) -> Parts<'_> {
         Parts::stored(self.blob, &self.buffer[self.range.clone()])
     }

@@ -1,28 +1,36 @@
-//! Group commit: getting drafts to the OS and to stable storage, and waking those who wait.
+//! Group commit: who writes and syncs for whom, and waking those who wait.
 //!
 //! A blocking caller that finds no sync under way leads one, for everything appended so far. When
 //! it is done, it wakes the callers that it covered, and one that it did not, to lead the next.
 //! Async callers never lead; they ring for one of the store's threads. Writes go on during a sync.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use super::frame::{FrameHeader, Stamp};
+use super::Log;
 use super::mark::Mark;
 use super::sync_times::SyncTimes;
-use super::tail::Draft;
-use super::{Log, Segment};
 use crate::bell::{Mode, block_on, yield_now};
 use crate::{Error, Position, Result};
 
-#[derive(Default)]
-pub(super) struct Writer {
-    drafts: Vec<Draft>,
-    /// The segments written to since the last sync began.
-    dirty: Vec<Arc<Segment>>,
-    appended: u64,
+/// How far a caller needs the log to have come.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal {
+    /// To the OS.
+    pub written: Position,
+    /// To stable storage.
+    pub durable: Position,
+}
+
+impl Goal {
+    pub fn written(written: Position) -> Self {
+        Self { written, durable: Position::default() }
+    }
+
+    pub fn durable(durable: Position) -> Self {
+        Self { written: durable, durable }
+    }
 }
 
 struct Waiter {
@@ -57,32 +65,37 @@ fn wake(waiters: Vec<Waiter>) {
 }
 
 impl Log {
-    /// Waits until the log up to `target` has reached the OS.
-    pub async fn wait_written(&self, target: Position, mode: Mode) -> Result<()> {
-        if self.written() >= target {
-            return Ok(());
-        }
-        if mode == Mode::Blocking {
-            return self.write_up_to(target);
-        }
-        std::future::poll_fn(|context| {
-            let mut waiting = self.waiting.lock();
-            if self.written() >= target {
-                return Poll::Ready(Ok(()));
+    #[inline]
+    pub fn reach(&self, goal: Goal, mode: Mode) -> impl Future<Output = Result<()>> + use<'_> {
+        std::future::poll_fn(move |context| {
+            if self.durable() < goal.durable {
+                ready!(self.poll_durable(goal.durable, mode, context.waker()))?;
             }
-            self.check()?;
-            waiting.for_write.push(Waiter { target, waker: context.waker().clone(), mode });
-            waiting.arrivals += 1;
-            drop(waiting);
-            self.bells.write.ring();
-            Poll::Pending
+            match mode {
+                _ if self.written() >= goal.written => Poll::Ready(Ok(())),
+                Mode::Blocking => Poll::Ready(self.write_up_to(goal.written)),
+                Mode::Async => self.poll_written(goal.written, context.waker()),
+            }
         })
-        .await
     }
 
-    /// Waits until the log up to `target` is on stable storage.
-    pub async fn wait_durable(&self, target: Position, mode: Mode) -> Result<()> {
-        std::future::poll_fn(|context| self.poll_durable(target, mode, context.waker())).await
+    pub fn has_reached(&self, goal: Goal) -> bool {
+        self.durable() >= goal.durable && self.written() >= goal.written
+    }
+
+    fn poll_written(&self, target: Position, waker: &Waker) -> Poll<Result<()>> {
+        let mut waiting = self.waiting.lock();
+        // A writer advances `written` and then reads this flag, so one of the two sees the other.
+        self.write_wanted.store(true, SeqCst);
+        if self.written() >= target {
+            return Poll::Ready(Ok(()));
+        }
+        self.check()?;
+        waiting.for_write.push(Waiter { target, waker: waker.clone(), mode: Mode::Async });
+        waiting.arrivals += 1;
+        drop(waiting);
+        self.bells.write.ring();
+        Poll::Pending
     }
 
     fn poll_durable(&self, target: Position, mode: Mode, waker: &Waker) -> Poll<Result<()>> {
@@ -116,7 +129,7 @@ impl Log {
 
     /// Makes everything appended so far durable.
     pub fn sync(&self) -> Result<()> {
-        block_on(self.wait_durable(self.end(), Mode::Blocking))
+        block_on(self.reach(Goal::durable(self.end()), Mode::Blocking))
     }
 
     /// Sees to it that a sync starts soon, for a change that nobody waits for.
@@ -196,46 +209,13 @@ impl Log {
         (lead, next)
     }
 
-    fn write_up_to(&self, target: Position) -> Result<()> {
-        let mut writer = self.writer.lock();
-        if self.written() < target {
-            let written = self.guarded(|| self.write(&mut writer));
-            drop(writer);
-            self.wake_written();
-            written?;
-        }
-        Ok(())
-    }
-
-    fn write(&self, writer: &mut Writer) -> Result<()> {
-        let mut tail = self.tail();
-        // Checked under the lock, as a change that went wrong stops the log before it lets go.
-        self.check()?;
-        tail.take(&mut writer.drafts);
-        let end = tail.end();
-        writer.appended = tail.appended();
-        drop(tail);
-        for Draft { segment, at, mut bytes, seal, has_blobs } in writer.drafts.drain(..) {
-            let stamp = Stamp { epoch: self.epoch(), durable: self.durable(), seal };
-            FrameHeader::write(&mut bytes, &segment.header, at.offset(), stamp);
-            segment.file.write_at(&bytes, at.offset())?;
-            if has_blobs {
-                self.files.cache.lock().remember(at, bytes);
-            }
-            if !writer.dirty.last().is_some_and(|last| Arc::ptr_eq(last, &segment)) {
-                writer.dirty.push(segment);
-            }
-        }
-        self.written.store(end.0, SeqCst);
-        Ok(())
-    }
-
-    fn wake_written(&self) {
-        let mut waiting = self.waiting.lock();
-        if waiting.for_write.is_empty() {
+    pub(super) fn wake_written(&self) {
+        if !self.write_wanted.load(SeqCst) {
             return;
         }
+        let mut waiting = self.waiting.lock();
         let reached = take_reached(&mut waiting.for_write, self.written());
+        self.write_wanted.store(!waiting.for_write.is_empty(), SeqCst);
         waiting.gather_write = Duration::from_micros(if reached.len() > 1 { 30 } else { 0 });
         drop(waiting);
         wake(reached);
@@ -245,19 +225,13 @@ impl Log {
     fn lead_sync(&self, patience: Duration) {
         self.gather(patience);
         let synced = self.guarded(|| {
-            let mut writer = self.writer.lock();
-            // The log must stop before the next writer gets the lock, or it would write on.
-            self.guarded(|| self.write(&mut writer))?;
-            let (dirty, target) = (std::mem::take(&mut writer.dirty), self.written());
-            let appended = writer.appended;
-            drop(writer);
-            self.wake_written();
+            let unsynced = self.write_for_sync()?;
             let started = Instant::now();
-            dirty.iter().try_for_each(|segment| segment.file.sync())?;
+            unsynced.segments.iter().try_for_each(|segment| segment.file.sync())?;
             let took = started.elapsed();
             // The mark is only a witness, so the commit stands even if this write fails.
-            let _ = Mark { durable: target, ..self.mark }.write(&self.mark_file);
-            Ok((target, appended, took))
+            let _ = Mark { durable: unsynced.end, ..self.mark }.write(&self.mark_file);
+            Ok((unsynced.end, unsynced.appended, took))
         });
         let mut waiting = self.waiting.lock();
         waiting.syncing = false;
@@ -301,7 +275,7 @@ impl Log {
 
     /// Returns when no sync is under way. The log has stopped, so none can follow.
     pub(super) fn await_idle(&self) {
-        drop(block_on(self.wait_durable(Position(u64::MAX), Mode::Async)));
+        drop(block_on(self.reach(Goal::durable(Position(u64::MAX)), Mode::Async)));
     }
 
     pub fn sync_times(&self) -> SyncTimes {

@@ -16,7 +16,7 @@ use super::frame::FileHeader;
 use super::read::Cache;
 use super::reader::Reader;
 use crate::disk::Access;
-use crate::{Position, Result};
+use crate::{Few, Position, Result};
 
 const OPEN_FILES: usize = 64;
 
@@ -40,7 +40,7 @@ impl DataFile {
     }
 }
 
-pub(crate) type Pins = Vec<Arc<DataFile>>;
+pub(crate) type Pins = Few<Arc<DataFile>>;
 
 #[derive(Default)]
 struct Table {
@@ -107,14 +107,15 @@ impl Files {
         Ok(Reader::new(self.handle(file)?, file.header))
     }
 
-    pub fn pin(&self, blobs: &[Blob]) -> Pins {
-        let table = self.table.lock();
-        let mut pins = Pins::new();
-        for number in blobs.iter().map(|blob| blob.at.file()) {
-            if let Err(place) = pins.binary_search_by_key(&number, |file| file.header.number) {
-                pins.splice(place..place, table.files.get(&number).cloned());
+    /// Adds the files of `blobs` to `pins`, which stay in order of number.
+    pub fn pin(&self, blobs: &[Blob], pins: &mut Pins) {
+        for run in blobs.chunk_by(|a, b| a.at.file() == b.at.file()) {
+            let number = run[0].at.file();
+            if let Err(place) = pins.binary_search_by_key(&number, |file| file.header.number)
+                && let Some(file) = self.get(number)
+            {
+                pins.insert(place, file);
             }
         }
-        pins
     }
 }

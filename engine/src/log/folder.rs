@@ -6,10 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, io};
 
 use crate::disk::{Access, Dir, Disk, File};
-use crate::{Error, Result};
+use crate::{Error, Position, Result};
 
 /// Files with this number or a higher one are archives; those below are segments of the log.
 pub(crate) const FIRST_ARCHIVE: u32 = 1 << 31;
+
+impl Position {
+    pub(crate) fn is_archived(self) -> bool {
+        self.file() >= FIRST_ARCHIVE
+    }
+}
 
 /// The names that a store uses. It leaves every other file in its directory alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

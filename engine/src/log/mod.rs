@@ -25,6 +25,7 @@ mod segment;
 pub mod space;
 mod sync_times;
 mod tail;
+mod writer;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -34,7 +35,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::{Error, Position, Result};
-use commit::{Waiting, Writer};
+pub(crate) use commit::Goal;
+use commit::Waiting;
 use files::Files;
 use folder::Handle;
 use mark::Mark;
@@ -42,6 +44,7 @@ pub(crate) use segment::Segment;
 use space::Space;
 pub(crate) use sync_times::SYNC_BOUNDS;
 pub(crate) use tail::Tail;
+use writer::Writer;
 
 /// Rung when the log has work for the store's threads.
 #[derive(Clone, Default)]
@@ -62,6 +65,8 @@ pub(crate) struct Log {
     provision: Mutex<fastrand::Rng>,
     /// A caller is waiting for a segment.
     hurried: AtomicBool,
+    /// An async caller is waiting for a write.
+    write_wanted: AtomicBool,
     written: AtomicU64,
     durable: AtomicU64,
     /// How much of [`Tail::appended`] is durable.
@@ -87,16 +92,19 @@ impl Log {
         let mark_file = mark.create(&files.folder).map_err(space::full_if_no_space)?;
         files.cache.lock().written = end;
         let (bells, synced_bytes) = (Bells::default(), Arc::<AtomicU64>::default());
-        let tail = Tail::new(active, end, files.clone(), bells.clone(), synced_bytes.clone());
+        let active = Arc::new(active);
+        let tail =
+            Tail::new(active.clone(), end, files.clone(), bells.clone(), synced_bytes.clone());
         Ok(Self {
             files,
             space,
             bells,
             tail: Mutex::new(tail),
-            writer: Mutex::default(),
+            writer: Mutex::new(Writer::new(active)),
             waiting: Mutex::default(),
             provision: Mutex::new(rng),
             hurried: false.into(),
+            write_wanted: false.into(),
             written: end.0.into(),
             durable: end.0.into(),
             synced_bytes,
@@ -129,6 +137,7 @@ impl Log {
     }
 
     /// Fails once the log has failed or closed.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::blob::{Blob, Loaded};
 use super::files::{Files, Pins};
-use crate::{Position, Result};
+use crate::{Few, Position, Result};
 
 const RECENT_BYTES: usize = 8 << 20;
 const RECENT_FRAMES: usize = 1024;
@@ -65,13 +65,13 @@ fn share(window: &Window, blob: Blob, wanted: usize) -> Option<Window> {
 
 impl Files {
     /// Reads blobs that have been written, if all of them are in memory.
-    pub fn read_cached(&self, blobs: &[Blob]) -> Option<Vec<Loaded>> {
+    pub fn read_cached(&self, blobs: &[Blob]) -> Option<Few<Loaded>> {
         let wanted = wanted_bytes(blobs);
         slice(blobs, |rest| self.cache.lock().find(rest[0], wanted).ok_or(())).ok()
     }
 
     /// Reads blobs that have been written.
-    pub fn read(&self, blobs: &[Blob], pins: &Pins) -> Result<Vec<Loaded>> {
+    pub fn read(&self, blobs: &[Blob], pins: &Pins) -> Result<Few<Loaded>> {
         let wanted = wanted_bytes(blobs);
         slice(blobs, |rest| {
             let cached = self.cache.lock().find(rest[0], wanted);
@@ -156,16 +156,18 @@ fn range_in((at, bytes): &Window, blob: Blob) -> Option<std::ops::Range<usize>> 
 fn slice<E>(
     blobs: &[Blob],
     mut fetch: impl FnMut(&[Blob]) -> Result<Window, E>,
-) -> Result<Vec<Loaded>, E> {
-    let mut loaded = Vec::with_capacity(blobs.len());
-    while loaded.len() < blobs.len() {
-        let rest = &blobs[loaded.len()..];
+) -> Result<Few<Loaded>, E> {
+    let mut loaded = Few::with_capacity(blobs.len());
+    while let Some(&blob) = blobs.get(loaded.len()) {
+        let (mut blob, rest) = (blob, &blobs[loaded.len()..]);
         let window = fetch(rest)?;
-        let first = range_in(&window, rest[0]).unwrap_or_default();
-        let ranges =
-            [first].into_iter().chain(rest[1..].iter().map_while(|b| range_in(&window, *b)));
-        let cut = |(range, &blob)| Loaded { blob, buffer: window.1.clone(), range };
-        loaded.extend(ranges.zip(rest).map(cut));
+        let mut range = range_in(&window, blob).unwrap_or_default();
+        for &next in &rest[1..] {
+            let Some(next_range) = range_in(&window, next) else { break };
+            loaded.push(Loaded { blob, buffer: window.1.clone(), range });
+            (blob, range) = (next, next_range);
+        }
+        loaded.push(Loaded { blob, buffer: window.1, range });
     }
     Ok(loaded)
 }

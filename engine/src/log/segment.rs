@@ -10,9 +10,9 @@ use super::tail::OVERHEAD;
 
 use crate::{Error, Result};
 
-/// New space is zeroed in pieces of this size. Larger ones make the OS cache it in larger units,
-/// which slows the small writes that follow.
-const FILL_BYTES: usize = 64 << 10;
+/// No write to a segment crosses a multiple of this. After larger ones, the OS caches the file in
+/// larger units, which makes each small write that follows take twice as long.
+const PIECE_BYTES: usize = 64 << 10;
 
 /// A segment that is open for writing.
 pub(crate) struct Segment {
@@ -21,6 +21,16 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    #[inline]
+    pub fn write(&self, bytes: &[u8], mut offset: u32) -> Result<()> {
+        let first = bytes.len().min(PIECE_BYTES - offset as usize % PIECE_BYTES);
+        for piece in [&bytes[..first]].into_iter().chain(bytes[first..].chunks(PIECE_BYTES)) {
+            self.file.write_at(piece, offset)?;
+            offset += piece.len() as u32;
+        }
+        Ok(())
+    }
+
     /// Turns a spare or a new file into segment `number`, durably, with at least `size` bytes.
     ///
     /// A sync of blocks that were never written must also commit the file system's journal, so new
@@ -43,10 +53,10 @@ impl Segment {
                 held = size;
             }
             let header = FileHeader { number, size: held.min(u32::MAX.into()) as u32, salt };
-            let zeros = vec![0; FILL_BYTES];
-            for offset in (had..held).step_by(FILL_BYTES).take_while(|_| has_time()) {
-                file.write_at(&zeros[..FILL_BYTES.min((held - offset) as usize)], offset as u32)?;
-                if (offset - had) % (1 << 20) == (1 << 20) - FILL_BYTES as u64 {
+            let zeros = vec![0; PIECE_BYTES];
+            for offset in (had..held).step_by(PIECE_BYTES).take_while(|_| has_time()) {
+                file.write_at(&zeros[..PIECE_BYTES.min((held - offset) as usize)], offset as u32)?;
+                if (offset - had) % (1 << 20) == (1 << 20) - PIECE_BYTES as u64 {
                     file.sync()?;
                 }
             }

@@ -16,10 +16,10 @@ const UNSYNCED_BYTES: u64 = 32 << 20;
 
 /// A frame that has its place but has not been written. Its header is blank.
 pub(super) struct Draft {
-    pub segment: Arc<Segment>,
     pub at: Position,
     pub bytes: Vec<u8>,
-    pub seal: bool,
+    /// For a seal, the segment that follows it.
+    pub next: Option<Arc<Segment>>,
     pub has_blobs: bool,
 }
 
@@ -46,20 +46,19 @@ pub(super) const OVERHEAD: usize = FILE_HEADER + FRAME_HEADER + SEAL;
 
 impl Tail {
     pub(super) fn new(
-        active: Segment,
+        active: Arc<Segment>,
         end: Position,
         files: Arc<Files>,
         bells: Bells,
         synced_bytes: Arc<AtomicU64>,
     ) -> Self {
-        let (active, drafts) = (Arc::new(active), Vec::new());
         let (next, asked_for_next, open, appended) = (None, false, false, 0);
         Self {
             active,
             next,
             asked_for_next,
             end,
-            drafts,
+            drafts: Vec::new(),
             open,
             usual_bytes: 0,
             appended,
@@ -119,6 +118,7 @@ impl Tail {
         self.appended - self.synced_bytes.load(Relaxed) > UNSYNCED_BYTES / 4
     }
 
+    #[cold]
     fn roll(&mut self) {
         let Some(next) = self.next.take() else { return };
         if let Some(file) = self.files.get(self.end.file()) {
@@ -130,7 +130,7 @@ impl Tail {
         let segment = std::mem::replace(&mut self.active, Arc::new(next));
         // What is skipped counts too: it takes up the disk until the next checkpoint.
         self.appended += u64::from(segment.header.size - at.offset());
-        self.drafts.push(Draft { segment, at, bytes, seal: true, has_blobs: false });
+        self.drafts.push(Draft { at, bytes, next: Some(self.active.clone()), has_blobs: false });
         (self.open, self.asked_for_next) = (false, false);
     }
 
@@ -145,37 +145,38 @@ impl Tail {
     }
 
     /// Opens a frame if none is open, and sets memory aside for `bytes` more in it.
-    pub fn expect(&mut self, bytes: usize) {
-        self.extend(bytes, |draft| draft.bytes.reserve(bytes));
-    }
-
-    pub fn append(&mut self, record: &impl Encode) {
-        self.extend(0, |draft| codec::encode(record, &mut draft.bytes));
-    }
-
-    pub fn append_blob(&mut self, parts: Parts) -> Blob {
-        self.extend(0, |draft| {
-            draft.has_blobs = true;
-            parts.append(&mut draft.bytes, draft.at)
-        })
-    }
-
     #[inline]
-    fn extend<T>(&mut self, expected: usize, write: impl FnOnce(&mut Draft) -> T) -> T {
-        if !std::mem::replace(&mut self.open, true) {
-            let mut bytes = Vec::with_capacity(self.usual_bytes.max(FRAME_HEADER + expected));
-            bytes.resize(FRAME_HEADER, 0);
-            let (segment, at) = (self.active.clone(), self.end);
-            self.drafts.push(Draft { segment, at, bytes, seal: false, has_blobs: false });
+    pub fn expect(&mut self, bytes: usize) {
+        match self.drafts.last_mut().filter(|_| self.open) {
+            Some(draft) => draft.bytes.reserve(bytes),
+            None => self.open_frame(bytes),
+        }
+    }
+
+    fn open_frame(&mut self, expected: usize) {
+        let mut bytes = Vec::with_capacity(self.usual_bytes.max(FRAME_HEADER + expected));
+        bytes.extend_from_slice(&[0; FRAME_HEADER]);
+        self.drafts.push(Draft { at: self.end, bytes, next: None, has_blobs: false });
+        (self.open, self.end) = (true, self.end.plus(FRAME_HEADER));
+        self.appended += FRAME_HEADER as u64;
+    }
+
+    /// Appends a record and the blob that follows it, if one does.
+    #[inline]
+    pub fn append(&mut self, record: &impl Encode, parts: Option<Parts>) -> Blob {
+        if !self.open {
+            self.open_frame(0);
         }
         let last = self.drafts.len() - 1;
         let draft = &mut self.drafts[last];
-        let result = write(draft);
+        codec::encode(record, &mut draft.bytes);
+        draft.has_blobs |= parts.is_some();
+        let blob = parts.map(|parts| parts.append(&mut draft.bytes, draft.at)).unwrap_or_default();
         let end = draft.at.plus(draft.bytes.len());
-        debug_assert!(end.offset() as usize + SEAL <= draft.segment.header.size as usize);
+        debug_assert!(end.offset() as usize + SEAL <= self.active.header.size as usize);
         self.appended += end.0 - self.end.0;
         self.end = end;
-        result
+        blob
     }
 
     /// Hands the drafts to the writer, in exchange for its empty list.

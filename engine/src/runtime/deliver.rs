@@ -1,5 +1,7 @@
 //! From a ready message to a caller's hands: wait in line, lease, wait for the log, read, check.
 
+use std::borrow::Cow;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
@@ -9,12 +11,12 @@ use super::fetch::Fetch;
 use super::line::{Lines, Place};
 use super::seat::Seat;
 use crate::bell::Mode;
-use crate::decide::{Change, LeaseTerms, STEP};
+use crate::decide::{Change, Halt, LeaseTerms, STEP};
 use crate::envelope::Envelope;
 use crate::ids::QueueRef;
 use crate::log::blob::Loaded;
 use crate::state::entry::{Ending, Entry};
-use crate::{Result, Token};
+use crate::{Few, Position, Result, Token};
 
 /// Where leases come from. They share it, so that each costs one reference.
 pub(crate) struct Origin {
@@ -34,14 +36,22 @@ pub(crate) struct Grant {
 impl Drop for Grant {
     #[inline]
     fn drop(&mut self) {
-        if let Some(ending) = self.ending {
-            let panicked = ending == Ending::Dropped && std::thread::panicking();
-            self.origin
-                .core
-                .abandon([self.token], if panicked { Ending::Panicked } else { ending });
+        if self.ending.is_some() || self.origin.seat.is_some() {
+            self.origin.let_go(&[self.token], self.ending);
         }
-        if let Some(seat) = &self.origin.seat {
-            seat.let_go(self.token);
+    }
+}
+
+impl Origin {
+    /// Frees the consumer's room for these leases, and ends them if there is an `ending`.
+    fn let_go(&self, tokens: &[Token], ending: Option<Ending>) {
+        if let Some(ending) = ending {
+            let panicked = ending == Ending::Dropped && std::thread::panicking();
+            let ending = if panicked { Ending::Panicked } else { ending };
+            self.core.abandon(tokens.iter().copied(), ending);
+        }
+        if let Some(seat) = &self.seat {
+            tokens.iter().for_each(|token| seat.let_go(*token));
         }
     }
 }
@@ -54,9 +64,25 @@ pub(crate) struct Delivery {
     pub envelope: Option<Box<Envelope>>,
 }
 
+/// How long a caller waits for a message.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    None,
+    Until(Option<Instant>),
+}
+
+impl Patience {
+    fn is_over(self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Until(deadline) => deadline.is_some_and(|deadline| Instant::now() >= deadline),
+        }
+    }
+}
+
 /// A caller who wants messages. It keeps its place in line from one attempt to the next.
-pub(crate) struct Request {
-    origin: Arc<Origin>,
+pub(crate) struct Request<'a> {
+    origin: Cow<'a, Arc<Origin>>,
     place: Place,
 }
 
@@ -71,35 +97,70 @@ impl Core {
     }
 }
 
-impl Request {
-    pub fn new(origin: Arc<Origin>) -> Self {
-        Self { origin, place: Place::default() }
+impl<'a> Request<'a> {
+    pub fn new(origin: &'a Arc<Origin>) -> Self {
+        Self { origin: Cow::Borrowed(origin), place: Place::default() }
     }
 
-    /// Leases what is ready, waiting for at least one until `deadline`.
-    pub async fn wait(
+    /// A request that serves many calls.
+    pub fn lasting(origin: Arc<Origin>) -> Self {
+        Self { origin: Cow::Owned(origin), place: Place::default() }
+    }
+
+    /// Leases what is ready into `taken`, and waits for at least one as long as `patience` lasts.
+    pub async fn take(
         &mut self,
         mode: Mode,
         terms: LeaseTerms,
-        deadline: Option<Instant>,
-    ) -> Result<Vec<Delivery>> {
-        let late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        patience: Patience,
+        taken: &mut Few<Delivery>,
+    ) -> Result<()> {
         loop {
-            let deliveries = self.take(mode, terms).await?;
-            if !deliveries.is_empty() || terms.max == 0 || late() {
-                return Ok(deliveries);
+            let (origin, place): (&Arc<Origin>, _) = (&self.origin, &mut self.place);
+            let core = &origin.core;
+            let mut haul = Haul { origin, entries: Few::new(), fetch: Fetch::default() };
+            let lease =
+                |change: &mut Change, lines: &mut _| haul.lease(change, lines, place, terms);
+            let (Some(builds_on), receipt) = core.change(mode, lease).await? else {
+                mode.pause().await;
+                continue;
+            };
+            if haul.entries.is_empty() {
+                drop(haul);
+                if terms.max == 0 || patience.is_over() {
+                    return Ok(());
+                }
+                poll_fn(|context| match patience.is_over() || self.has_turn(context.waker()) {
+                    true => Poll::Ready(()),
+                    false => Poll::Pending,
+                })
+                .await;
+                continue;
             }
-            std::future::poll_fn(|context| match late() || self.has_turn(context.waker()) {
-                true => Poll::Ready(()),
-                false => Poll::Pending,
-            })
-            .await;
+            place.ticket = None;
+            let builds_on = if terms.detached { receipt.end } else { builds_on.min(receipt.end) };
+            core.reach(mode, &receipt, builds_on).await?;
+            let damaged = {
+                let stored = core.load(mode, &mut haul.fetch).await?;
+                haul.deliver(stored, taken)
+            };
+            if !damaged.is_empty() {
+                let condemn = |change: &mut Change| {
+                    damaged.iter().try_for_each(|grant| change.condemn(grant.token))
+                };
+                // The room for this may have to come from the files that the haul pins.
+                drop(haul);
+                Box::pin(core.commit(mode, condemn)).await?;
+            }
+            if !taken.is_empty() {
+                return Ok(());
+            }
         }
     }
 
     /// Says `true` if another attempt is worth making; otherwise `waker` is woken when it is.
     pub fn has_turn(&mut self, waker: &Waker) -> bool {
-        let Origin { core, queue, seat } = &*self.origin;
+        let Origin { core, queue, seat } = &**self.origin;
         let inner = &mut *core.look();
         let Some(found) = inner.state.queue(queue.id).filter(|_| core.check().is_ok()) else {
             return true;
@@ -117,67 +178,10 @@ impl Request {
         turn
     }
 
-    /// Leases what is ready now.
-    pub async fn take(&mut self, mode: Mode, terms: LeaseTerms) -> Result<Vec<Delivery>> {
-        let (origin, place) = (&self.origin, &mut self.place);
-        let Origin { core, queue, seat } = &**origin;
-        loop {
-            let lease = |change: &mut Change, lines: &mut Lines| {
-                // Order and TTLs are only right once the queue has met all its deadlines.
-                if change.tick(queue.id)? == STEP {
-                    change.aftermath.owed += STEP;
-                    return Ok(None);
-                }
-                if place.in_line {
-                    step_out(origin, place, lines);
-                    change.touch(queue.id);
-                }
-                let mut terms = terms;
-                if let Some(seat) = seat {
-                    // Consumers take turns, so none takes a message for which another was called.
-                    let free = lines.unpromised(queue.id, change.queue(queue)?.deliverable());
-                    terms.max =
-                        terms.max.min(seat.room(None)?).min(free.try_into().unwrap_or(usize::MAX));
-                }
-                let (entries, builds_on) = change.lease(queue, terms)?;
-                seat.iter()
-                    .for_each(|seat| seat.hold(entries.iter().map(|entry| token(queue, entry))));
-                Ok(Some((Fetch::bodies(core, &entries), entries, builds_on)))
-            };
-            let (Some((fetch, entries, builds_on)), receipt) = core.change(mode, lease).await?
-            else {
-                mode.pause().await;
-                continue;
-            };
-            if entries.is_empty() {
-                return Ok(Vec::new());
-            }
-            place.ticket = None;
-            let mut undelivered = Undelivered { origin, entries };
-            core.reach(
-                mode,
-                &receipt,
-                if terms.detached { receipt.end } else { builds_on.min(receipt.end) },
-            )
-            .await?;
-            let stored = core.load(mode, fetch).await?;
-            let (deliveries, damaged) = undelivered.deliver(stored);
-            if !damaged.is_empty() {
-                let condemn = |change: &mut Change| {
-                    damaged.iter().try_for_each(|grant| change.condemn(grant.token))
-                };
-                Box::pin(core.commit(mode, condemn)).await?;
-            }
-            if !deliveries.is_empty() {
-                return Ok(deliveries);
-            }
-        }
-    }
-
     /// Gives up the place in line. A call that was not used goes to the next in it.
     pub fn leave(&mut self) {
         if self.place.in_line {
-            let Origin { core, queue, .. } = &*self.origin;
+            let Origin { core, queue, .. } = &**self.origin;
             let mut wakers = Vec::new();
             let mut inner = core.look();
             step_out(&self.origin, &mut self.place, &mut inner.lines);
@@ -189,7 +193,7 @@ impl Request {
     }
 }
 
-impl Drop for Request {
+impl Drop for Request<'_> {
     fn drop(&mut self) {
         self.leave();
     }
@@ -207,34 +211,67 @@ fn token(queue: &QueueRef, entry: &Entry) -> Token {
 }
 
 /// Leases on their way to the caller. If the call fails or is cancelled, they never happened.
-struct Undelivered<'a> {
+struct Haul<'a> {
     origin: &'a Arc<Origin>,
-    entries: Vec<Entry>,
+    entries: Few<Entry>,
+    fetch: Fetch,
 }
 
-impl Undelivered<'_> {
-    /// Gives the deliveries, and apart from them the leases of damaged messages.
-    fn deliver(&mut self, stored: Vec<Loaded>) -> (Vec<Delivery>, Vec<Grant>) {
-        let (mut deliveries, mut damaged) = (Vec::with_capacity(stored.len()), Vec::new());
-        for (entry, stored) in self.entries.drain(..).zip(stored) {
+impl Haul<'_> {
+    /// Gives the position on which the leases build, or `None` if the queue has more deadlines to
+    /// meet first: order and TTLs are only right after all of them.
+    fn lease(
+        &mut self,
+        change: &mut Change,
+        lines: &mut Lines,
+        place: &mut Place,
+        mut terms: LeaseTerms,
+    ) -> Result<Option<Position>, Halt> {
+        let Origin { core, queue, seat } = &**self.origin;
+        if change.tick(queue.id)? == STEP {
+            change.aftermath.owed += STEP;
+            return Ok(None);
+        }
+        if place.in_line {
+            step_out(self.origin, place, lines);
+            change.touch(queue.id);
+        }
+        if let Some(seat) = seat {
+            // Consumers take turns, so none takes a message for which another was called.
+            let free = lines.unpromised(queue.id, change.queue(queue)?.deliverable());
+            terms.max = terms.max.min(seat.room(None)?).min(free.try_into().unwrap_or(usize::MAX));
+        }
+        let builds_on = change.lease(queue, terms, &mut self.entries)?;
+        if let Some(seat) = seat {
+            seat.hold(self.entries.iter().map(|entry| token(queue, entry)));
+        }
+        self.fetch.want(core, self.entries.iter().map(|entry| entry.blob));
+        Ok(Some(builds_on))
+    }
+
+    /// Puts the deliveries in `taken`, and gives the leases of damaged messages.
+    fn deliver(&mut self, stored: Few<Loaded>, taken: &mut Few<Delivery>) -> Vec<Grant> {
+        let mut damaged = Vec::new();
+        taken.reserve(stored.len());
+        for (&entry, stored) in self.entries.iter().zip(stored) {
             let (origin, token) = (self.origin.clone(), token(&self.origin.queue, &entry));
             let grant = Grant { origin, token, ending: Some(Ending::Undelivered) };
             match Envelope::open(&stored) {
-                Ok(envelope) => deliveries.push(Delivery { grant, entry, stored, envelope }),
+                Ok(envelope) => taken.push(Delivery { grant, entry, stored, envelope }),
                 Err(()) => damaged.push(grant),
             }
         }
-        (deliveries, damaged)
+        self.entries.clear();
+        damaged
     }
 }
 
-impl Drop for Undelivered<'_> {
+impl Drop for Haul<'_> {
+    #[inline]
     fn drop(&mut self) {
-        let Origin { core, queue, seat } = &**self.origin;
-        let tokens = || self.entries.iter().map(|entry| token(queue, entry));
         if !self.entries.is_empty() {
-            core.abandon(tokens(), Ending::Undelivered);
-            seat.iter().for_each(|seat| tokens().for_each(|token| seat.let_go(token)));
+            let tokens = self.entries.iter().map(|entry| token(&self.origin.queue, entry));
+            self.origin.let_go(&Vec::from_iter(tokens), Some(Ending::Undelivered));
         }
     }
 }

@@ -1,65 +1,67 @@
 //! Reading what the index only points to.
 
-use std::sync::Arc;
-
 use super::{Chore, Core, Receipt};
 use crate::bell::{Mode, block_on};
 use crate::envelope::Envelope;
 use crate::log::blob::{Blob, Loaded};
 use crate::log::files::Pins;
 use crate::state::entry::{Entry, Note, Phase};
-use crate::{MessageId, MessageInfo, Position, Result};
+use crate::{Few, MessageId, MessageInfo, Position, Result};
 
 /// Blobs to read. It is made under the store's lock, and keeps their files from being recycled.
+#[derive(Default)]
 pub(crate) struct Fetch {
-    blobs: Vec<Blob>,
+    blobs: Few<Blob>,
     pins: Pins,
 }
 
 impl Fetch {
-    fn new(core: &Core, blobs: Vec<Blob>) -> Self {
-        Self {
-            pins: if blobs.is_empty() { Pins::new() } else { core.log.files.pin(&blobs) },
-            blobs,
-        }
+    fn new(core: &Core, blobs: impl Iterator<Item = Blob>) -> Self {
+        let mut fetch = Self::default();
+        fetch.want(core, blobs);
+        fetch
+    }
+
+    #[inline]
+    pub fn want(&mut self, core: &Core, blobs: impl Iterator<Item = Blob>) {
+        self.blobs.extend(blobs);
+        core.log.files.pin(&self.blobs, &mut self.pins);
     }
 
     pub fn bodies(core: &Core, entries: &[Entry]) -> Self {
-        Self::new(core, entries.iter().map(|entry| entry.blob).collect())
+        Self::new(core, entries.iter().map(|entry| entry.blob))
     }
 
     /// The error texts of those entries that have one.
     pub fn notes(core: &Core, entries: &[Entry]) -> Self {
-        Self::new(core, entries.iter().filter_map(Entry::note_blob).collect())
+        Self::new(core, entries.iter().filter_map(Entry::note_blob))
+    }
+
+    fn read(&self, core: &Core) -> Result<Few<Loaded>> {
+        core.log.files.read(&self.blobs, &self.pins)
     }
 }
 
 impl Core {
     /// Reads blobs that have been written.
-    pub(super) async fn load(self: &Arc<Self>, mode: Mode, fetch: Fetch) -> Result<Vec<Loaded>> {
-        if mode == Mode::Async
-            && let Some(recent) = self.log.files.read_cached(&fetch.blobs)
-        {
+    pub(super) async fn load(&self, mode: Mode, fetch: &mut Fetch) -> Result<Few<Loaded>> {
+        if mode == Mode::Blocking {
+            return fetch.read(self);
+        }
+        if let Some(recent) = self.log.files.read_cached(&fetch.blobs) {
             return Ok(recent);
         }
-        self.offload(mode, Chore::Write, move |core| core.log.files.read(&fetch.blobs, &fetch.pins))
-            .await
+        let fetch = std::mem::take(fetch);
+        Box::pin(self.offload(mode, Chore::Write, move |core| fetch.read(core))).await
     }
 
     /// Reads for a caller who only looks. What it is shown is confirmed first, so that it never
     /// sees an id that a power cut could give to another message.
-    pub(super) fn load_confirmed(
-        self: &Arc<Self>,
-        fetch: Fetch,
-        gate: Position,
-    ) -> Result<Vec<Loaded>> {
-        let in_log = |blob: &&Blob| blob.at.file() < crate::log::folder::FIRST_ARCHIVE;
-        let end = fetch.blobs.iter().filter(in_log).map(|blob| blob.at).max().unwrap_or_default();
-        let receipt = Receipt { end: end.min(self.log.end()), gate, ..Receipt::default() };
-        block_on(async {
-            self.reach(Mode::Blocking, &receipt, receipt.end).await?;
-            self.load(Mode::Blocking, fetch).await
-        })
+    pub(super) fn load_confirmed(&self, fetch: Fetch, gate: Position) -> Result<Few<Loaded>> {
+        let in_log = fetch.blobs.iter().map(|blob| blob.at).filter(|at| !at.is_archived());
+        let end = in_log.max().unwrap_or_default().min(self.log.end());
+        block_on(self.reach(Mode::Blocking, &Receipt { end, gate, ..Receipt::default() }, end))?;
+        fetch.read(self)
     }
 }
 

@@ -19,6 +19,7 @@ mod upkeep;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -27,13 +28,14 @@ use crate::clock::Clock;
 use crate::decide::{Aftermath, Change, Halt, Session};
 use crate::ids::QueueId;
 use crate::limits::Limits;
-use crate::log::Log;
+use crate::log::{Goal, Log};
 use crate::state::State;
+use crate::state::queue::Queue;
 use crate::time::{Now, Time};
-use crate::{Durability, Error, Position, Recovery, Result};
+use crate::{Durability, Error, MessageId, Position, Reason, Recovery, Result};
 pub use chores::Chore;
 use chores::Crew;
-pub(crate) use deliver::{Delivery, Origin, Request};
+pub(crate) use deliver::{Delivery, Origin, Patience, Request};
 pub(crate) use fetch::{describe, error_text};
 use line::Lines;
 pub(crate) use open::lock;
@@ -85,11 +87,14 @@ impl Receipt {
     }
 
     /// The receipt for this change and a later one together.
+    #[inline]
     pub fn join(&mut self, later: Self) {
         (self.end, self.gate) = (later.end, later.gate);
         self.owed = self.owed.saturating_add(later.owed);
-        self.behind.extend(later.behind);
-        self.behind.dedup();
+        if !later.behind.is_empty() {
+            self.behind.extend(later.behind);
+            self.behind.dedup();
+        }
     }
 }
 
@@ -99,6 +104,7 @@ impl Core {
     }
 
     /// Fails if the store takes no more changes.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         if self.is_closed() { Err(Error::Closed) } else { self.log.check() }
     }
@@ -118,10 +124,7 @@ impl Core {
             match self.try_change(false, &mut command) {
                 Ok(done) => return Ok(done),
                 Err(Halt::Error(error)) => return Err(error),
-                Err(Halt::Room(need)) => {
-                    self.log.hurry();
-                    self.offload(mode, Chore::Provision, move |core| core.make_room(need)).await?;
-                }
+                Err(Halt::Room(need)) => Box::pin(self.wait_for_room(mode, need)).await?,
             }
         }
     }
@@ -162,8 +165,8 @@ impl Core {
             change.follow_clock(now.skew_ms.saturating_sub(skew_ms));
         }
         let result = command(&mut change, lines);
-        let (behind, wakers) = upkeep::tidy(&mut change, lines);
-        let Aftermath { deaths, unattended, owed, fault, .. } = change.aftermath;
+        upkeep::tidy(&mut change, lines);
+        let Aftermath { deaths, wakers, behind, unattended, owed, fault, .. } = change.aftermath;
         if let Some(fault) = fault {
             // Still under the tail's lock, so the record that was refused is never written.
             self.log.poison(Error::invalid(format!("internal error: {fault}")));
@@ -171,8 +174,9 @@ impl Core {
         let receipt = Receipt { end: tail.end(), gate: session.ids_reserved_at, behind, owed };
         let reclaim = trigger.fires(Churn { appended: tail.appended(), freed: state.freed_bytes });
         drop(tail);
-        let sooner = stepped || state.next_deadline() < *alarm;
-        *alarm = state.next_deadline().min(*alarm);
+        let deadline = state.next_deadline();
+        let sooner = stepped || deadline < *alarm;
+        *alarm = deadline.min(*alarm);
         let deleted = std::mem::take(&mut state.deleted);
         // The steps of a long job let waiting callers in between them.
         if owed >= crate::decide::STEP {
@@ -181,15 +185,13 @@ impl Core {
             drop(guard)
         }
 
-        drop(deleted);
-        wakers.into_iter().for_each(std::task::Waker::wake);
+        if !(deleted.is_empty() && wakers.is_empty() && deaths.is_empty()) {
+            announce(deleted, wakers, deaths);
+        }
         self.crew.ring_if(sooner, Chore::Deadlines);
         self.crew.ring_if(reclaim, Chore::Reclaim);
         if receipt.end > start && (unattended || self.durability == Durability::ProcessCrash) {
             self.log.sync_soon();
-        }
-        for (queue, id, reason) in deaths {
-            tracing::warn!(%queue, %id, %reason, "a message died");
         }
         if fault.is_some() {
             self.log.check()?;
@@ -206,20 +208,35 @@ impl Core {
     }
 
     /// Waits until a change has reached the OS, and `builds_on` is as safe as is promised.
-    pub async fn reach(&self, mode: Mode, receipt: &Receipt, builds_on: Position) -> Result<()> {
-        self.log.wait_durable(self.must_be_durable(receipt, builds_on), mode).await?;
-        self.log.wait_written(receipt.end, mode).await
+    #[inline]
+    pub fn reach(
+        &self,
+        mode: Mode,
+        receipt: &Receipt,
+        builds_on: Position,
+    ) -> impl Future<Output = Result<()>> + use<'_> {
+        self.log.reach(self.goal(receipt, builds_on), mode)
     }
 
     pub fn is_confirmed(&self, receipt: &Receipt) -> bool {
-        self.log.durable() >= self.must_be_durable(receipt, receipt.end)
-            && self.log.written() >= receipt.end
+        self.log.has_reached(self.goal(receipt, receipt.end))
     }
 
-    fn must_be_durable(&self, receipt: &Receipt, builds_on: Position) -> Position {
-        match self.durability {
+    #[inline]
+    fn goal(&self, receipt: &Receipt, builds_on: Position) -> Goal {
+        let durable = match self.durability {
             Durability::PowerLoss => builds_on,
             Durability::ProcessCrash => receipt.gate,
-        }
+        };
+        Goal { written: receipt.end, durable }
+    }
+}
+
+/// Does what must wait until the lock is free.
+fn announce(deleted: Vec<Queue>, wakers: Vec<Waker>, deaths: Vec<(Arc<str>, MessageId, Reason)>) {
+    drop(deleted);
+    wakers.into_iter().for_each(Waker::wake);
+    for (queue, id, reason) in deaths {
+        tracing::warn!(%queue, %id, %reason, "a message died");
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Chore, Core};
+use crate::bell::Mode;
 use crate::decide::{Need, reserve_for};
 use crate::log::space::Claim;
 use crate::{Error, Result};
@@ -16,6 +17,11 @@ pub(super) fn unless_full(result: Result<()>) -> Result<()> {
 }
 
 impl Core {
+    pub(super) async fn wait_for_room(&self, mode: Mode, need: Need) -> Result<()> {
+        self.log.hurry();
+        self.offload(mode, Chore::Provision, move |core| core.make_room(need)).await
+    }
+
     /// Tries, in order: free space; for upkeep, the reserve; and reclaiming garbage right away.
     pub(super) fn make_room(&self, need: Need) -> Result<()> {
         let hopeless = self.log.space.sizes.budget.is_some_and(|budget| need.bytes as u64 > budget);

@@ -4,7 +4,6 @@
 //! deadlines' thread does the rest, in the same bounded steps.
 
 use std::sync::Arc;
-use std::task::Waker;
 
 use super::fetch::Fetch;
 use super::line::Lines;
@@ -12,14 +11,14 @@ use super::{Core, Receipt};
 use crate::bell::{Mode, block_on, give_way};
 use crate::decide::{Change, Letter, STEP};
 use crate::ids::QueueId;
+use crate::log::Goal;
 use crate::state::entry::Entry;
 use crate::time::Time;
 use crate::{Error, Result};
 
 /// Ends a change: takes one step in each queue that it touched, and calls the consumers for whom
-/// there are messages now. Gives the queues that it leaves behind, and the wakers to wake.
-pub(super) fn tidy(change: &mut Change, lines: &mut Lines) -> (Vec<QueueId>, Vec<Waker>) {
-    let (mut behind, mut wakers) = (Vec::new(), Vec::new());
+/// there are messages now.
+pub(super) fn tidy(change: &mut Change, lines: &mut Lines) {
     let touched = &mut change.session.touched;
     if touched.len() > 1 {
         touched.sort_unstable();
@@ -30,19 +29,19 @@ pub(super) fn tidy(change: &mut Change, lines: &mut Lines) -> (Vec<QueueId>, Vec
         change.state.schedule(id, false);
         // Without room, the queue stays due, and a later step makes the room.
         let _ = change.tick(id);
+        let (aftermath, time) = (&mut change.aftermath, change.time);
         let Some(queue) = change.state.queue(id) else {
-            lines.dismiss(id, &mut wakers);
+            lines.dismiss(id, &mut aftermath.wakers);
             continue;
         };
-        let forwards = change.aftermath.made_outbound && !queue.index.outbound.is_empty();
-        if forwards || (queue.scheduled <= change.time && queue.next_due(change.time).is_some()) {
-            behind.push(id);
-            change.aftermath.unattended = true;
+        let forwards = aftermath.made_outbound && !queue.index.outbound.is_empty();
+        if forwards || (queue.scheduled <= time && queue.next_due(time).is_some()) {
+            aftermath.behind.push(id);
+            aftermath.unattended = true;
         }
-        lines.call(id, queue.deliverable(), &mut wakers);
+        lines.call(id, queue.deliverable(), &mut aftermath.wakers);
     }
     change.session.touched.clear();
-    (behind, wakers)
 }
 
 impl Core {
@@ -80,9 +79,11 @@ impl Core {
                 Ok((met, outbound))
             })
             .await?;
-        let Some((name, config, entries, fetch)) = outbound else { return Ok((met, receipt)) };
-        self.log.wait_written(receipt.end, mode).await?;
-        let forwarded = match self.load(mode, fetch).await {
+        let Some((name, config, entries, mut fetch)) = outbound else { return Ok((met, receipt)) };
+        self.log.reach(Goal::written(receipt.end), mode).await?;
+        let stored = self.load(mode, &mut fetch).await;
+        drop(fetch);
+        let forwarded = match stored {
             Ok(stored) => {
                 let letter = |(entry, stored)| Letter::new(&name, &config, entry, stored);
                 let letters: Vec<_> = entries.iter().zip(&stored).map(letter).collect();

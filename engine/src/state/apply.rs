@@ -11,7 +11,7 @@ use super::entry::{Entry, Note, Phase};
 use super::exchange::{Exchange, binding_bytes};
 use super::keys::{Key, KeyEntry};
 use super::queue::{Moment, Queue};
-use super::record::{Event, Record, Removal, Return, Standing, Terms};
+use super::record::{Event, Ids, Record, Removal, Return, Standing, Terms};
 use crate::log::blob::Blob;
 use crate::time::{self, Time};
 use crate::{MessageId, Position, Reason};
@@ -25,6 +25,7 @@ const NO_MESSAGE: Fault = "a record names a message that does not exist";
 
 impl Event {
     /// The id of the message that the event brings into being.
+    #[inline]
     pub fn new_id(&self) -> Option<MessageId> {
         match self {
             Self::Enqueue { id, .. } | Self::Copy { id, .. } | Self::Restore { id, .. } => {
@@ -52,7 +53,9 @@ impl Event {
 
 impl State {
     /// `blob_at` is where the record's blob lies, and `end` is where that ends.
-    #[inline]
+    ///
+    /// It is inlined down to the arm of each event, as a live call knows its kind of record.
+    #[inline(always)]
     pub fn apply(&mut self, record: Record, blob_at: Position, end: Position) -> Result<(), Fault> {
         let moment = Moment { now: self.now, end };
         match record {
@@ -64,19 +67,25 @@ impl State {
                     }
                     self.next_id = id + 1;
                 }
-                self.edit(queue, |queue| queue.apply(event, blob_at, moment)).ok_or(NO_QUEUE)??;
+                self.edit(
+                    queue,
+                    #[inline(always)]
+                    |queue| queue.apply(event, blob_at, moment),
+                )
+                .ok_or(NO_QUEUE)??;
             }
             Record::IdLimit(limit) => self.id_limit = limit.min(MessageId::LIMIT),
-            Record::ClockStep(step_ms) => {
-                let ids: Vec<_> = self.queues.keys().copied().collect();
-                for id in ids {
-                    self.edit(id, |queue| queue.move_leases(step_ms, moment));
-                    self.schedule(id, true);
-                }
-            }
+            Record::ClockStep(step_ms) => self.step_clock(step_ms, moment),
             other => self.apply_topology(other, end)?,
         }
         Ok(())
+    }
+
+    fn step_clock(&mut self, step_ms: i64, moment: Moment) {
+        for id in Vec::from_iter(self.queues.keys().copied()) {
+            self.edit(id, |queue| queue.move_leases(step_ms, moment));
+            self.schedule(id, true);
+        }
     }
 
     fn take_exchange(&mut self, name: &str) -> Option<Exchange> {
@@ -164,7 +173,7 @@ fn noted(entry: Entry, note: Note, note_at: Position) -> Entry {
 const PLACES_PER_MS: u64 = 1 << 16;
 
 impl Queue {
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, event: Event, blob_at: Position, moment: Moment) -> Result<(), Fault> {
         match event {
             Event::Enqueue { id, shape, terms: None } if self.backlog.takes(id) => {
@@ -193,29 +202,7 @@ impl Queue {
                 let phase = Phase::leased(detached);
                 self.change(id, moment, |entry| Entry { phase, at: until, ..entry })?;
             }
-            Event::Remove { ids, cause } => {
-                let forget = moment.now.plus_ms(time::ms(self.config.dedup_window));
-                // Only a leased message is acked, and none of those is in the backlog.
-                let plain = if cause == Removal::Acked {
-                    Vec::new()
-                } else {
-                    self.backlog.remove_behind_front(ids.iter())
-                };
-                for id in ids.iter() {
-                    if plain.binary_search(&id).is_err() {
-                        self.update(id, moment, |_| None).ok_or(NO_MESSAGE)?;
-                    }
-                    match cause {
-                        Removal::Acked => bump(&mut self.totals.acked),
-                        Removal::Dropped => bump(&mut self.totals.dropped),
-                        _ => {}
-                    }
-                    match cause {
-                        Removal::Acked if forget > moment.now => self.keys.keep_until(id, forget),
-                        _ => self.keys.remove(id),
-                    }
-                }
-            }
+            Event::Remove { ids, cause } => self.remove_all(&ids, cause, moment)?,
             Event::Return { id, due, cause, note } => {
                 self.change(id, moment, |entry| {
                     let attempts = entry.attempts.saturating_sub((cause != Return::Failed).into());
@@ -262,6 +249,29 @@ impl Queue {
         Ok(())
     }
 
+    fn remove_all(&mut self, ids: &Ids, cause: Removal, moment: Moment) -> Result<(), Fault> {
+        let acked = cause == Removal::Acked;
+        // Only a leased message is acked, and none of those is in the backlog.
+        let plain = if acked { Vec::new() } else { self.backlog.remove_behind_front(ids.iter()) };
+        for id in ids.iter().filter(|id| plain.binary_search(id).is_err()) {
+            self.remove(id, moment).ok_or(NO_MESSAGE)?;
+        }
+        let count = ids.len() as u64;
+        match cause {
+            Removal::Acked => self.totals.acked = self.totals.acked.saturating_add(count),
+            Removal::Dropped => self.totals.dropped = self.totals.dropped.saturating_add(count),
+            _ => {}
+        }
+        if !self.keys.by_id.is_empty() {
+            let forget = moment.now.plus_ms(time::ms(self.config.dedup_window));
+            match acked && forget > moment.now {
+                true => ids.iter().for_each(|id| self.keys.keep_until(id, forget)),
+                false => ids.iter().for_each(|id| self.keys.remove(id)),
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     fn change(
         &mut self,
@@ -269,10 +279,9 @@ impl Queue {
         moment: Moment,
         change: impl FnOnce(Entry) -> Entry,
     ) -> Result<(), Fault> {
-        self.update(id, moment, |entry| Some(change(entry))).map(drop).ok_or(NO_MESSAGE)
+        self.update(id, moment, change).ok_or(NO_MESSAGE)
     }
 
-    #[inline]
     fn enqueue(&mut self, id: MessageId, blob: Blob, terms: Option<Box<Terms>>, moment: Moment) {
         let plain = Entry::from(Slot { id, blob, enqueued: moment.now });
         let Terms { due, ttl_ms, priority, group, key } = *terms.unwrap_or_default();
@@ -320,7 +329,7 @@ impl Queue {
 
     /// Ends a delay. It needs no record, and what the message builds on stays as it was.
     pub fn end_delay(&mut self, id: MessageId, moment: Moment) {
-        self.update(id, moment, |entry| Some(Entry { phase: Phase::Ready, ..entry }));
+        self.update(id, moment, |entry| Entry { phase: Phase::Ready, ..entry });
     }
 
     /// The leased entries.
@@ -332,7 +341,7 @@ impl Queue {
     fn move_leases(&mut self, step_ms: i64, moment: Moment) {
         for Entry { id, at, .. } in self.leases() {
             let at = Time(at.0.saturating_add_signed(step_ms));
-            self.update(id, moment, |entry| Some(Entry { at, ..entry }));
+            self.update(id, moment, |entry| Entry { at, ..entry });
         }
     }
 }

@@ -3,7 +3,6 @@
 //! They are packed in id order into chunks that never change, so a checkpoint shares them.
 
 use std::collections::VecDeque;
-
 use std::sync::Arc;
 
 use super::rows::Rows;
@@ -59,7 +58,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    #[inline]
+    #[inline(always)]
     fn next(&mut self, bytes: &[u8]) -> Option<Slot> {
         let mut rest = bytes.get(self.offset..)?;
         let columns = self.rows.unpack(&mut rest)?;
@@ -127,6 +126,7 @@ impl Backlog {
         self.front.as_ref()
     }
 
+    #[inline]
     pub fn takes(&self, id: MessageId) -> bool {
         self.len == 0 || id > self.back.id
     }
@@ -178,13 +178,20 @@ impl Backlog {
     }
 
     /// The slots whose id is `from` or higher.
+    #[inline]
     pub fn iter_from(&self, from: MessageId) -> impl Iterator<Item = Slot> {
-        let first = self.chunks.partition_point(|chunk| chunk.last < from);
-        let chunks = self.chunks.range(first..).zip(first..).flat_map(|(chunk, index)| {
-            (if index == 0 { self.cursor } else { Cursor::default() }).slots(&chunk.bytes)
-        });
-        let open = Cursor::default().slots(&self.open.bytes);
-        self.front.into_iter().chain(chunks).chain(open).skip_while(move |slot| slot.id < from)
+        let mut front = self.front.filter(|slot| slot.id >= from);
+        let mut index = self.chunks.partition_point(|chunk| chunk.last < from);
+        let mut cursor = if index == 0 { self.cursor } else { Cursor::default() };
+        let mut packed = move || loop {
+            let chunk = self.chunks.get(index);
+            match cursor.next(chunk.map_or(&self.open.bytes, |chunk| &chunk.bytes)) {
+                Some(slot) if slot.id < from => {}
+                None if chunk.is_some() => (index, cursor) = (index + 1, Cursor::default()),
+                slot => return slot,
+            }
+        };
+        std::iter::from_fn(move || front.take().or_else(&mut packed))
     }
 
     pub fn get(&self, id: MessageId) -> Option<Slot> {
@@ -196,12 +203,17 @@ impl Backlog {
         in_range.then(|| self.iter_from(id).next())?.filter(|slot| slot.id == id)
     }
 
+    /// Removes the first slot, if it has this id.
     #[inline]
+    pub fn remove_front(&mut self, id: MessageId) -> Option<Slot> {
+        let front = self.front.filter(|front| front.id == id)?;
+        self.advance();
+        Some(self.count_out(front))
+    }
+
     pub fn remove(&mut self, id: MessageId) -> Option<Slot> {
-        let front = self.front?;
-        if front.id == id {
-            self.advance();
-            return Some(self.count_out(front));
+        if let Some(front) = self.remove_front(id) {
+            return Some(front);
         }
         let slot = self.get(id)?;
         self.rewrite(&[id], |slot| (slot.id != id).then_some(slot));

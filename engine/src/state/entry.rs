@@ -181,15 +181,14 @@ impl Entry {
 impl From<Slot> for Entry {
     #[inline]
     fn from(Slot { id, blob, enqueued }: Slot) -> Self {
-        // An archive holds only what is durable. Any place inside a frame stands for the frame.
-        let archived = blob.at.file() >= crate::log::folder::FIRST_ARCHIVE;
         Self {
             id,
             blob,
             enqueued,
             since: enqueued,
             at: Time::ALWAYS,
-            stamp: if archived { 0 } else { blob.at.0 },
+            // An archive holds only what is durable. Any place inside a frame stands for the frame.
+            stamp: if blob.at.is_archived() { 0 } else { blob.at.0 },
             ttl_ms: Self::NO_TTL,
             group: 0,
             note_at: Position::default(),

@@ -80,10 +80,12 @@ fn count<const ADD: bool>(counter: &mut u64, amount: u64) {
 }
 
 impl Index {
+    #[inline]
     pub fn add(&mut self, entry: &Entry) {
         self.update::<true>(entry);
     }
 
+    #[inline]
     pub fn remove(&mut self, entry: &Entry) {
         self.update::<false>(entry);
     }

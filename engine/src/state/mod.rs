@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use crate::ids::{QueueId, QueueRef};
 use crate::time::Time;
-use crate::{Backoff, Error, Result};
+use crate::{Error, Result};
 use exchange::Exchange;
 use queue::Queue;
 
@@ -68,12 +68,11 @@ impl Default for State {
 }
 
 impl Queue {
+    #[inline]
     fn index_bytes(&self) -> u64 {
-        // Settings stand in the catalog as well, and a group's hash does not pack.
-        let steps = if let Backoff::Steps(steps) = &self.config.backoff { steps.len() } else { 0 };
-        let settings = 2 * (128 + self.name.len() + self.config.metadata.len() + 10 * steps);
-        let groups = 10 * self.index.members.len();
-        (settings + groups) as u64 + self.len() * CHECKPOINT_BYTES_PER_MESSAGE + self.keys.bytes
+        // A group's hash does not pack.
+        let groups = 10 * self.index.members.len() as u64;
+        self.settings_bytes + groups + self.len() * CHECKPOINT_BYTES_PER_MESSAGE + self.keys.bytes
     }
 }
 
@@ -99,7 +98,7 @@ impl State {
     }
 
     /// Changes a queue, and keeps the totals over all queues true.
-    #[inline]
+    #[inline(always)]
     pub fn edit<T>(&mut self, id: QueueId, edit: impl FnOnce(&mut Queue) -> T) -> Option<T> {
         let queue = self.queues.get_mut(&id)?;
         let (index_bytes, stored_bytes) = (queue.index_bytes(), queue.stored_bytes());
@@ -139,6 +138,7 @@ impl State {
     }
 
     /// No queue has anything to do before this time.
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         self.schedule.first().map_or(Time::NEVER, |(time, _)| *time)
     }

@@ -117,6 +117,13 @@ impl<T: Keyed> Paged<T> {
 
     #[inline]
     pub fn get(&self, key: T::Key) -> Option<&T> {
+        let near = &self.pages.front()?.own;
+        let guessed = near.front().and_then(|first| near.get(T::guess(first.key(), key)));
+        guessed.filter(|item| item.key() == key).or_else(|| self.get_anywhere(key))
+    }
+
+    #[inline(never)]
+    fn get_anywhere(&self, key: T::Key) -> Option<&T> {
         let (page, place) = self.locate(key)?;
         self.pages[page].items().get(place.ok()?)
     }
@@ -129,6 +136,7 @@ impl<T: Keyed> Paged<T> {
         self.pages[page].items_mut().get_mut(place)
     }
 
+    #[inline]
     pub fn first(&self) -> Option<&T> {
         self.pages.front()?.items().front()
     }
@@ -148,6 +156,22 @@ impl<T: Keyed> Paged<T> {
     /// Adds an item, in place of any with the same key.
     #[inline]
     pub fn insert(&mut self, item: T) {
+        // A shared page has no room of its own.
+        if let Some(Page { floor, own, .. }) = self.pages.back_mut()
+            && own.len() < own.capacity().min(PAGE)
+            && own.back().is_none_or(|last| last.key() < item.key())
+        {
+            if own.is_empty() {
+                *floor = item.key();
+            }
+            self.len += 1;
+            return own.push_back(item);
+        }
+        self.insert_anywhere(item);
+    }
+
+    #[inline(never)]
+    fn insert_anywhere(&mut self, item: T) {
         let key = item.key();
         let Some((page, place)) = self.locate(key) else { return self.add_page(0, item) };
         let last_page = page + 1 == self.pages.len();
@@ -180,7 +204,6 @@ impl<T: Keyed> Paged<T> {
 
     fn add_page(&mut self, page: usize, item: T) {
         let mut items = VecDeque::with_capacity(if page == 0 { 1 } else { PAGE });
-
         items.push_back(item);
         self.pages.insert(page, Page::new(items));
         self.len += 1;
@@ -188,6 +211,16 @@ impl<T: Keyed> Paged<T> {
 
     #[inline]
     pub fn remove(&mut self, key: T::Key) -> Option<T> {
+        let near = &mut self.pages.front_mut()?.own;
+        if (near.len() > 1 || self.len == 1) && near.front().is_some_and(|item| item.key() == key) {
+            self.len -= 1;
+            return near.pop_front();
+        }
+        self.remove_anywhere(key)
+    }
+
+    #[inline(never)]
+    fn remove_anywhere(&mut self, key: T::Key) -> Option<T> {
         let (page, place) = self.locate(key)?;
         let (place, pages) = (place.ok()?, self.pages.len());
         let items = self.pages[page].items_mut();

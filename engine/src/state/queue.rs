@@ -2,8 +2,8 @@
 //!
 //! Invariants:
 //! - A message is in `backlog` or in `entries`, never in both.
-//! - `index` reflects `entries` exactly. Every change goes through [`Queue::track`] or
-//!   [`Queue::update`], which keep it so.
+//! - `index` reflects `entries` exactly. Every change goes through [`Queue::track`],
+//!   [`Queue::update`] or [`Queue::remove`], which keep it so.
 //! - Of a group's members, only its [head](Index::head) is ever ready.
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::index::{Index, Rules, of_group};
 use super::keys::Keys;
 use super::paged::Paged;
 use crate::time::Time;
-use crate::{MessageId, Position, QueueConfig, Totals};
+use crate::{Backoff, MessageId, Position, QueueConfig, Totals};
 
 /// When and where in the log a transition happens.
 #[derive(Clone, Copy)]
@@ -47,11 +47,20 @@ pub(crate) struct Queue {
     pub changed: Position,
     /// Its place in the state's schedule. No deadline of the queue is earlier.
     pub scheduled: Time,
+    /// What its name and settings may take in a checkpoint.
+    pub(super) settings_bytes: u64,
+}
+
+/// They stand in the catalog as well.
+fn settings_bytes(name: &str, config: &QueueConfig) -> u64 {
+    let steps = if let Backoff::Steps(steps) = &config.backoff { steps.len() } else { 0 };
+    2 * (128 + name.len() + config.metadata.len() + 10 * steps) as u64
 }
 
 impl Queue {
     pub fn new(name: Arc<str>, config: Arc<QueueConfig>) -> Self {
         Self {
+            settings_bytes: settings_bytes(&name, &config),
             name,
             index: Index { rules: Rules::of(&config), ..Index::default() },
             config,
@@ -67,6 +76,7 @@ impl Queue {
     }
 
     pub fn configure(&mut self, config: Arc<QueueConfig>) {
+        self.settings_bytes = settings_bytes(&self.name, &config);
         self.config = config;
         if Rules::of(&self.config) != self.index.rules {
             self.reindex();
@@ -102,46 +112,58 @@ impl Queue {
     }
 
     /// As `admit`, but with a full entry even if it is plain.
+    #[inline]
     pub fn track(&mut self, entry: Entry, moment: Moment) {
         self.entries.insert(entry);
         self.index.add(&entry);
         self.regroup(None, Some(&entry), moment);
     }
 
-    /// Replaces a message by what `change` makes of it, or removes it. Gives what it was, or `None`
-    /// if the queue does not hold it.
+    /// Replaces a message by what `change` makes of it. Gives `None` if the queue does not hold it.
     #[inline]
     pub fn update(
         &mut self,
         id: MessageId,
         moment: Moment,
-        change: impl FnOnce(Entry) -> Option<Entry>,
-    ) -> Option<Entry> {
-        let Some(stored) = self.entries.get_mut(id) else {
-            let old = Entry::from(self.backlog.remove(id)?);
-            if let Some(new) = change(old) {
-                self.entries.insert(new);
-                self.index.add(&new);
-            }
-            return Some(old);
+        change: impl FnOnce(Entry) -> Entry,
+    ) -> Option<()> {
+        let plain = match self.backlog.remove_front(id) {
+            Some(first) => first,
+            None => match self.entries.get_mut(id) {
+                None => self.backlog.remove(id)?,
+                Some(stored) => {
+                    let (old, new) = (*stored, change(*stored));
+                    *stored = new;
+                    self.index.remove(&old);
+                    self.index.add(&new);
+                    self.regroup(Some(&old), Some(&new), moment);
+                    return Some(());
+                }
+            },
         };
-        let (old, new) = (*stored, change(*stored));
+        self.track(change(plain.into()), moment);
+        Some(())
+    }
+
+    /// Gives `None` if the queue does not hold the message.
+    #[inline]
+    pub fn remove(&mut self, id: MessageId, moment: Moment) -> Option<()> {
+        let Some(old) = self.entries.remove(id) else { return self.backlog.remove(id).map(drop) };
         self.index.remove(&old);
-        if let Some(new) = &new {
-            *stored = *new;
-            self.index.add(new);
-        } else {
-            self.entries.remove(id);
-        }
-        if old.group != 0 {
-            self.regroup(Some(&old), new.as_ref(), moment);
-        }
-        Some(old)
+        self.regroup(Some(&old), None, moment);
+        Some(())
     }
 
     /// Restores a group's invariant after one of its messages changed.
+    #[inline]
     fn regroup(&mut self, old: Option<&Entry>, new: Option<&Entry>, moment: Moment) {
-        let Some(&Entry { group: group @ 1.., id, .. }) = old.or(new) else { return };
+        if let Some(&Entry { group: group @ 1.., id, .. }) = old.or(new) {
+            self.line_up((group, id), [old, new], moment);
+        }
+    }
+
+    fn line_up(&mut self, member: (u64, MessageId), change: [Option<&Entry>; 2], moment: Moment) {
+        let ((group, id), [old, new]) = (member, change);
         let [was, is] =
             [old, new].map(|entry| entry.is_some_and(|e| self.index.rules.is_member(e)));
         match (was, is) {
@@ -198,6 +220,7 @@ impl Queue {
     }
 
     /// The ready messages in the order of delivery.
+    #[inline]
     pub fn in_line(&self) -> impl Iterator<Item = Entry> {
         let entry = |rank: &u64| self.entries.get(MessageId(rank % MessageId::LIMIT)).copied();
         let plain = self.backlog.iter_from(MessageId(0)).map(Entry::from);
@@ -270,6 +293,7 @@ pub(super) fn by_id<'a>(
 }
 
 /// Merges two sequences that are sorted by `key`.
+#[inline]
 fn merge(
     left: impl Iterator<Item = Entry>,
     right: impl Iterator<Item = Entry>,

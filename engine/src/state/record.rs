@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
+use bincode::error::{DecodeError, EncodeError};
+use bincode::{Decode, Encode, de::Decoder, enc::Encoder};
 
 use super::entry::{Entry, Note, Phase};
 use super::keys::Key;
@@ -12,7 +13,7 @@ use crate::log::blob::{Blob, Parts, Shape};
 use crate::log::frame::FRAME_HEADER;
 use crate::log::reader::Frame;
 use crate::time::Time;
-use crate::{ExchangeKind, MessageId, Position, QueueConfig, Reason, codec};
+use crate::{ExchangeKind, Few, MessageId, Position, QueueConfig, Reason, codec};
 
 #[derive(Debug, Encode, Decode)]
 pub(crate) enum Record {
@@ -164,8 +165,22 @@ impl Standing {
 }
 
 /// A list of ids, as runs of consecutive ones: the first, and how many.
-#[derive(Clone, Debug, Default, Encode, Decode)]
-pub(crate) struct Ids(Vec<(MessageId, u16)>);
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ids(Few<(MessageId, u16)>);
+
+impl Encode for Ids {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        self.0.as_slice().encode(encoder)
+    }
+}
+
+impl<Context> Decode<Context> for Ids {
+    fn decode<D: Decoder<Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        Vec::decode(decoder).map(|runs| Self(Few::from_vec(runs)))
+    }
+}
+
+bincode::impl_borrow_decode!(Ids);
 
 impl Ids {
     #[inline]
@@ -182,6 +197,7 @@ impl Ids {
         self.0.is_empty()
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = MessageId> {
         let run =
             |(first, count): &(MessageId, u16)| first.0..first.0.saturating_add((*count).into());

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::compact::Usage;
 use super::{Churn, Reclaimer};
 use crate::bell::{Mode, block_on, give_way};
+use crate::log::Goal;
 use crate::log::files::Pins;
 use crate::log::folder::{FIRST_ARCHIVE, Name};
 use crate::log::frame::FileHeader;
@@ -61,7 +62,7 @@ impl Core {
         let image = inner.state.image();
         drop(inner);
         self.log.check()?;
-        block_on(self.log.wait_durable(position, Mode::Blocking))?;
+        block_on(self.log.reach(Goal::durable(position), Mode::Blocking))?;
         let anchor = Anchor { position, epoch: self.log.epoch(), files: infos };
         Ok(Snapshot { image, anchor, files })
     }
