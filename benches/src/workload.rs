@@ -118,7 +118,7 @@ impl Workload {
         for caller in &callers {
             sent += caller.sent;
             received += caller.received;
-            latency.merge(&caller.latency);
+            caller.seconds.iter().for_each(|time| latency.record(Duration::from_secs_f32(*time)));
         }
         received.check(&sent)?;
         let lifecycles = sent.count as f64;
@@ -196,7 +196,7 @@ impl Workload {
                     caller.sent.send(body);
                     let called = Instant::now();
                     system.enqueue_async(body).await?;
-                    caller.latency.record(called.elapsed());
+                    caller.seconds.push(called.elapsed().as_secs_f32());
                     caller.received += system.consume_async().await?;
                     if called >= start + time {
                         break;
@@ -226,7 +226,7 @@ impl Workload {
             let called = Instant::now();
             system.enqueue(&bodies)?;
             let returned = Instant::now();
-            caller.latency.record(returned - called);
+            caller.seconds.push((returned - called).as_secs_f32());
             then(&mut caller)?;
             if returned >= end {
                 return Ok(caller);
@@ -245,7 +245,8 @@ impl Workload {
 struct Caller {
     sent: Tally,
     received: Tally,
-    latency: Latency,
+    /// The time of each enqueue. A histogram for each caller would crowd the CPU's caches.
+    seconds: Vec<f32>,
 }
 
 fn join(threads: Vec<thread::ScopedJoinHandle<'_, Result<Caller>>>) -> Result<Vec<Caller>> {

@@ -8,11 +8,20 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
+use parking_lot::MutexGuard;
+
 use super::Log;
+use super::crowd::{Crowd, Gathering};
 use super::mark::Mark;
 use super::sync_times::SyncTimes;
 use crate::bell::{Mode, block_on, yield_now};
 use crate::{Error, Position, Result};
+
+/// How long a write lets async callers gather at a time. For a sync, it is half of the last one's time.
+const WRITE_SPELL: Duration = Duration::from_micros(30);
+
+/// A shorter wait is spent yielding, as sleeping and waking take a good part of it.
+const BRIEF: Duration = Duration::from_micros(150);
 
 /// How far a caller needs the log to have come.
 #[derive(Clone, Copy)]
@@ -39,16 +48,19 @@ struct Waiter {
     mode: Mode,
 }
 
+/// Those who wait for one kind of commit.
+#[derive(Default)]
+struct Line {
+    waiters: Vec<Waiter>,
+    next: Option<Gathering>,
+}
+
 #[derive(Default)]
 pub(super) struct Waiting {
     syncing: bool,
-    /// Counts the callers that have come to wait.
-    arrivals: u64,
-    /// How long the next sync, and the next write for async callers, may let callers gather.
-    gather_sync: Duration,
-    gather_write: Duration,
-    for_write: Vec<Waiter>,
-    for_sync: Vec<Waiter>,
+    crowd: Crowd,
+    for_write: Line,
+    for_sync: Line,
     /// Readers that follow the durable end.
     watchers: Vec<Waker>,
     /// When to sync for the changes that nobody waits for.
@@ -56,8 +68,10 @@ pub(super) struct Waiting {
     times: SyncTimes,
 }
 
-fn take_reached(waiters: &mut Vec<Waiter>, reached: Position) -> Vec<Waiter> {
-    waiters.extract_if(.., |waiter| waiter.target <= reached).collect()
+impl Line {
+    fn take_reached(&mut self, reached: Position) -> Vec<Waiter> {
+        self.waiters.extract_if(.., |waiter| waiter.target <= reached).collect()
+    }
 }
 
 fn wake(waiters: Vec<Waiter>) {
@@ -91,8 +105,8 @@ impl Log {
             return Poll::Ready(Ok(()));
         }
         self.check()?;
-        waiting.for_write.push(Waiter { target, waker: waker.clone(), mode: Mode::Async });
-        waiting.arrivals += 1;
+        waiting.for_write.waiters.push(Waiter { target, waker: waker.clone(), mode: Mode::Async });
+        self.arrive(&mut waiting);
         drop(waiting);
         self.bells.write.ring();
         Poll::Pending
@@ -109,15 +123,12 @@ impl Log {
             if idle {
                 self.check()?;
             }
+            self.arrive(&mut waiting);
             if idle && mode == Mode::Blocking {
-                waiting.syncing = true;
-                let patience = waiting.gather_sync;
-                drop(waiting);
-                self.lead_sync(patience);
+                self.lead_sync(waiting, 1);
                 continue;
             }
-            waiting.for_sync.push(Waiter { target, waker: waker.clone(), mode });
-            waiting.arrivals += 1;
+            waiting.for_sync.waiters.push(Waiter { target, waker: waker.clone(), mode });
             drop(waiting);
             if idle {
                 self.bells.sync.ring();
@@ -153,30 +164,39 @@ impl Log {
 
     /// The write that async callers are waiting for. Says whether there was one.
     pub fn write_for_others(&self) -> bool {
-        let (wanted, patience) = {
-            let waiting = self.waiting.lock();
-            (!waiting.for_write.is_empty(), waiting.gather_write)
-        };
+        let mut waiting = self.waiting.lock();
+        let wanted = !waiting.for_write.waiters.is_empty();
         if wanted {
-            self.gather(patience);
+            let gathering = waiting.for_write.next.take();
+            self.gather(waiting, gathering, |waiting| waiting.for_write.waiters.len());
             // An error wakes the waiters, who report it.
             let _ = self.write_up_to(self.end());
         }
         wanted
     }
 
-    /// After a commit that woke a crowd, lets those who are about to append do so, for as long as
-    /// somebody does. Fewer and fuller commits leave the cores to the callers. A lone caller never
-    /// comes here, and nobody sleeps.
-    fn gather(&self, patience: Duration) {
-        if patience.is_zero() {
-            return;
+    fn arrive(&self, waiting: &mut Waiting) {
+        if waiting.crowd.arrive() {
+            self.gathered.notify_all();
         }
-        let calls = || self.waiting.lock().arrivals;
-        let (started, mut seen) = (Instant::now(), calls());
-        while yield_now(calls) && started.elapsed() < patience {
-            if std::mem::replace(&mut seen, calls()) == seen {
-                break;
+    }
+
+    fn gather(
+        &self,
+        mut waiting: MutexGuard<Waiting>,
+        gathering: Option<Gathering>,
+        present: impl Fn(&Waiting) -> usize,
+    ) {
+        let Some(mut gathering) = gathering else { return };
+        while let present = present(&waiting)
+            && let Some(until) = waiting.crowd.wait_until(&mut gathering, present)
+        {
+            let brief = until < Instant::now() + BRIEF;
+            while waiting.crowd.is_expected() && Instant::now() < until {
+                let arrivals = || self.waiting.lock().crowd.arrivals;
+                if !(brief && MutexGuard::unlocked(&mut waiting, || yield_now(arrivals))) {
+                    self.gathered.wait_while_until(&mut waiting, |w| w.crowd.is_expected(), until);
+                }
             }
         }
     }
@@ -197,14 +217,12 @@ impl Log {
         let mut waiting = self.waiting.lock();
         if (planned || pressing) && self.durable() < end && self.check().is_ok() {
             let waker = Waker::noop().clone();
-            waiting.for_sync.push(Waiter { target: end, waker, mode: Mode::Async });
+            waiting.for_sync.waiters.push(Waiter { target: end, waker, mode: Mode::Async });
         }
-        let (lead, next) = (!waiting.syncing && !waiting.for_sync.is_empty(), waiting.sync_at);
-        waiting.syncing |= lead;
-        let patience = waiting.gather_sync;
-        drop(waiting);
+        let lead = !waiting.syncing && !waiting.for_sync.waiters.is_empty();
+        let next = waiting.sync_at;
         if lead {
-            self.lead_sync(patience);
+            self.lead_sync(waiting, 0);
         }
         (lead, next)
     }
@@ -214,16 +232,19 @@ impl Log {
             return;
         }
         let mut waiting = self.waiting.lock();
-        let reached = take_reached(&mut waiting.for_write, self.written());
-        self.write_wanted.store(!waiting.for_write.is_empty(), SeqCst);
-        waiting.gather_write = Duration::from_micros(if reached.len() > 1 { 30 } else { 0 });
+        let reached = waiting.for_write.take_reached(self.written());
+        self.write_wanted.store(!waiting.for_write.waiters.is_empty(), SeqCst);
+        waiting.crowd.expect(reached.len());
+        waiting.for_write.next = (reached.len() > 1).then(|| Gathering::new(WRITE_SPELL));
         drop(waiting);
         wake(reached);
     }
 
-    /// Writes and syncs. The caller has set `syncing`.
-    fn lead_sync(&self, patience: Duration) {
-        self.gather(patience);
+    /// Writes and syncs, for all who wait and for `own` more callers. No sync is under way.
+    fn lead_sync(&self, mut waiting: MutexGuard<Waiting>, own: usize) {
+        waiting.syncing = true;
+        let gathering = waiting.for_sync.next.take();
+        self.gather(waiting, gathering, |waiting| own + waiting.for_sync.waiters.len());
         let synced = self.guarded(|| {
             let unsynced = self.write_for_sync()?;
             let started = Instant::now();
@@ -239,22 +260,22 @@ impl Log {
             self.synced_bytes.store(appended, Relaxed);
             self.durable.store(target.0, SeqCst);
             waiting.times.add(took);
+            waiting.for_sync.next = Some(Gathering::new(took / 2));
         }
         let reached = if self.check().is_ok() { self.durable() } else { Position(u64::MAX) };
-        let covered = take_reached(&mut waiting.for_sync, reached);
-        let took = synced.as_ref().ok().filter(|_| covered.len() > 1).map(|(_, _, took)| *took);
-        waiting.gather_sync = took.unwrap_or_default() / 2;
-        let watchers = std::mem::take(&mut waiting.watchers);
+        let mut woken = waiting.for_sync.take_reached(reached);
+        let left = &mut waiting.for_sync.waiters;
         // A blocking caller cannot be cancelled, so it is sure to come and lead.
-        let leader = waiting.for_sync.iter().find(|waiter| waiter.mode == Mode::Blocking);
-        let leader = leader.map(|waiter| waiter.waker.clone());
-        let unled = leader.is_none() && !waiting.for_sync.is_empty();
+        let leader = left.iter().position(|waiter| waiter.mode == Mode::Blocking);
+        let unled = leader.is_none() && !left.is_empty();
+        woken.splice(..0, leader.map(|place| left.remove(place)));
+        waiting.crowd.expect(own + woken.len());
+        let watchers = std::mem::take(&mut waiting.watchers);
         drop(waiting);
         if unled {
             self.bells.sync.ring();
         }
-        leader.into_iter().for_each(Waker::wake);
-        wake(covered);
+        wake(woken);
         watchers.into_iter().for_each(Waker::wake);
     }
 
@@ -262,8 +283,8 @@ impl Log {
     pub(super) fn stop(&self, error: Error) -> Error {
         let error = self.failure.get_or_init(|| error).clone();
         let mut waiting = self.waiting.lock();
-        let mut all = std::mem::take(&mut waiting.for_write);
-        all.append(&mut waiting.for_sync);
+        let mut all = std::mem::take(&mut waiting.for_write.waiters);
+        all.append(&mut waiting.for_sync.waiters);
         let watchers = std::mem::take(&mut waiting.watchers);
         drop(waiting);
         wake(all);

@@ -12,6 +12,7 @@
 
 pub mod blob;
 mod commit;
+mod crowd;
 mod failure;
 pub mod files;
 pub mod folder;
@@ -31,7 +32,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::{Error, Position, Result};
@@ -61,6 +62,8 @@ pub(crate) struct Log {
     tail: Mutex<Tail>,
     writer: Mutex<Writer>,
     waiting: Mutex<Waiting>,
+    /// The last of the callers who were expected has come.
+    gathered: Condvar,
     /// Held while a segment is made ready. It draws the salts.
     provision: Mutex<fastrand::Rng>,
     /// A caller is waiting for a segment.
@@ -102,6 +105,7 @@ impl Log {
             tail: Mutex::new(tail),
             writer: Mutex::new(Writer::new(active)),
             waiting: Mutex::default(),
+            gathered: Condvar::new(),
             provision: Mutex::new(rng),
             hurried: false.into(),
             write_wanted: false.into(),

@@ -19,6 +19,9 @@ use crate::state::entry::{Ending, Entry};
 use crate::{Few, Position, Result, Token};
 
 /// Where leases come from. They share it, so that each costs one reference.
+///
+/// The alignment keeps its fields off the cache line of that count, which every core writes.
+#[repr(align(64))]
 pub(crate) struct Origin {
     pub core: Arc<Core>,
     pub queue: QueueRef,
