@@ -11,17 +11,14 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 
 use super::Log;
-use super::crowd::{Crowd, Gathering};
+use super::crowd::Crowd;
 use super::mark::Mark;
 use super::sync_times::SyncTimes;
-use crate::bell::{Mode, block_on, yield_now};
+use crate::bell::{Mode, block_on};
 use crate::{Error, Position, Result};
 
-/// How long a write lets async callers gather at a time. For a sync, it is half of the last one's time.
-const WRITE_SPELL: Duration = Duration::from_micros(30);
-
-/// A shorter wait is spent yielding, as sleeping and waking take a good part of it.
-const BRIEF: Duration = Duration::from_micros(150);
+/// How long async callers may gather for a write. For a sync, it is half of the last one's time.
+const GATHER_WRITE: Duration = Duration::from_micros(30);
 
 /// How far a caller needs the log to have come.
 #[derive(Clone, Copy)]
@@ -52,13 +49,14 @@ struct Waiter {
 #[derive(Default)]
 struct Line {
     waiters: Vec<Waiter>,
-    next: Option<Gathering>,
+    /// Until when the next commit may let callers gather.
+    gather_until: Option<Instant>,
 }
 
 #[derive(Default)]
 pub(super) struct Waiting {
     syncing: bool,
-    crowd: Crowd,
+    pub crowd: Crowd,
     for_write: Line,
     for_sync: Line,
     /// Readers that follow the durable end.
@@ -106,7 +104,7 @@ impl Log {
         }
         self.check()?;
         waiting.for_write.waiters.push(Waiter { target, waker: waker.clone(), mode: Mode::Async });
-        self.arrive(&mut waiting);
+        self.arrive(&mut waiting.crowd);
         drop(waiting);
         self.bells.write.ring();
         Poll::Pending
@@ -123,7 +121,7 @@ impl Log {
             if idle {
                 self.check()?;
             }
-            self.arrive(&mut waiting);
+            self.arrive(&mut waiting.crowd);
             if idle && mode == Mode::Blocking {
                 self.lead_sync(waiting, 1);
                 continue;
@@ -164,41 +162,15 @@ impl Log {
 
     /// The write that async callers are waiting for. Says whether there was one.
     pub fn write_for_others(&self) -> bool {
-        let mut waiting = self.waiting.lock();
+        let waiting = self.waiting.lock();
         let wanted = !waiting.for_write.waiters.is_empty();
         if wanted {
-            let gathering = waiting.for_write.next.take();
-            self.gather(waiting, gathering, |waiting| waiting.for_write.waiters.len());
+            let until = waiting.for_write.gather_until;
+            self.gather(waiting, until);
             // An error wakes the waiters, who report it.
             let _ = self.write_up_to(self.end());
         }
         wanted
-    }
-
-    fn arrive(&self, waiting: &mut Waiting) {
-        if waiting.crowd.arrive() {
-            self.gathered.notify_all();
-        }
-    }
-
-    fn gather(
-        &self,
-        mut waiting: MutexGuard<Waiting>,
-        gathering: Option<Gathering>,
-        present: impl Fn(&Waiting) -> usize,
-    ) {
-        let Some(mut gathering) = gathering else { return };
-        while let present = present(&waiting)
-            && let Some(until) = waiting.crowd.wait_until(&mut gathering, present)
-        {
-            let brief = until < Instant::now() + BRIEF;
-            while waiting.crowd.is_expected() && Instant::now() < until {
-                let arrivals = || self.waiting.lock().crowd.arrivals;
-                if !(brief && MutexGuard::unlocked(&mut waiting, || yield_now(arrivals))) {
-                    self.gathered.wait_while_until(&mut waiting, |w| w.crowd.is_expected(), until);
-                }
-            }
-        }
     }
 
     /// The sync that async callers are waiting for, or that is planned for `now` or earlier. Says
@@ -234,8 +206,8 @@ impl Log {
         let mut waiting = self.waiting.lock();
         let reached = waiting.for_write.take_reached(self.written());
         self.write_wanted.store(!waiting.for_write.waiters.is_empty(), SeqCst);
-        waiting.crowd.expect(reached.len());
-        waiting.for_write.next = (reached.len() > 1).then(|| Gathering::new(WRITE_SPELL));
+        waiting.crowd.expected += reached.len();
+        waiting.for_write.gather_until = (reached.len() > 1).then(|| Instant::now() + GATHER_WRITE);
         drop(waiting);
         wake(reached);
     }
@@ -243,24 +215,24 @@ impl Log {
     /// Writes and syncs, for all who wait and for `own` more callers. No sync is under way.
     fn lead_sync(&self, mut waiting: MutexGuard<Waiting>, own: usize) {
         waiting.syncing = true;
-        let gathering = waiting.for_sync.next.take();
-        self.gather(waiting, gathering, |waiting| own + waiting.for_sync.waiters.len());
+        let until = waiting.for_sync.gather_until;
+        self.gather(waiting, until);
         let synced = self.guarded(|| {
             let unsynced = self.write_for_sync()?;
             let started = Instant::now();
             unsynced.segments.iter().try_for_each(|segment| segment.file.sync())?;
-            let took = started.elapsed();
+            let ended = Instant::now();
             // The mark is only a witness, so the commit stands even if this write fails.
             let _ = Mark { durable: unsynced.end, ..self.mark }.write(&self.mark_file);
-            Ok((unsynced.end, unsynced.appended, took))
+            Ok((unsynced.end, unsynced.appended, ended - started, ended))
         });
         let mut waiting = self.waiting.lock();
         waiting.syncing = false;
-        if let Ok((target, appended, took)) = synced {
+        if let Ok((target, appended, took, ended)) = synced {
             self.synced_bytes.store(appended, Relaxed);
             self.durable.store(target.0, SeqCst);
             waiting.times.add(took);
-            waiting.for_sync.next = Some(Gathering::new(took / 2));
+            waiting.for_sync.gather_until = Some(ended + took / 2);
         }
         let reached = if self.check().is_ok() { self.durable() } else { Position(u64::MAX) };
         let mut woken = waiting.for_sync.take_reached(reached);
@@ -269,7 +241,7 @@ impl Log {
         let leader = left.iter().position(|waiter| waiter.mode == Mode::Blocking);
         let unled = leader.is_none() && !left.is_empty();
         woken.splice(..0, leader.map(|place| left.remove(place)));
-        waiting.crowd.expect(own + woken.len());
+        waiting.crowd.expected += own + woken.len();
         let watchers = std::mem::take(&mut waiting.watchers);
         drop(waiting);
         if unled {

@@ -24,9 +24,15 @@ pub(super) fn u64_at(bytes: &[u8], at: usize) -> u64 {
 }
 
 /// Lays `fields` end to end, followed by their checksum.
-pub(super) fn checksummed(fields: &[&[u8]]) -> Vec<u8> {
-    let mut bytes = fields.concat();
-    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+#[inline]
+pub(super) fn checksummed<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
+    let (mut bytes, mut end) = ([0; N], 0);
+    for field in fields {
+        bytes[end..][..field.len()].copy_from_slice(field);
+        end += field.len();
+    }
+    let crc = crc32fast::hash(&bytes[..end]);
+    bytes[end..].copy_from_slice(&crc.to_le_bytes());
     bytes
 }
 
@@ -59,7 +65,7 @@ impl FileHeader {
         rng.u64(..) | 1
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> [u8; FILE_HEADER] {
         let [format, number, size] = [FORMAT, self.number, self.size].map(u32::to_le_bytes);
         checksummed(&[MAGIC, &format, &number, &size, &self.salt.to_le_bytes()])
     }

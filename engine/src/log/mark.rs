@@ -43,7 +43,11 @@ impl Mark {
     pub fn write(&self, file: &Handle) -> Result<()> {
         let words = [FORMAT, self.epoch, self.pid, self.closed.into()].map(u32::to_le_bytes);
         file.write_at(
-            &checksummed(&[MAGIC, words.as_flattened(), &self.durable.0.to_le_bytes()]),
+            &checksummed::<MARK_BYTES>(&[
+                MAGIC,
+                words.as_flattened(),
+                &self.durable.0.to_le_bytes(),
+            ]),
             0,
         )
     }
