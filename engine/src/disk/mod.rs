@@ -5,7 +5,7 @@
 
 mod os;
 
-use std::{fmt::Debug, io, path::Path};
+use std::{fmt::Debug, io, ops::Range, path::Path};
 
 pub use os::OsDisk;
 
@@ -60,6 +60,10 @@ pub trait File: Send + Sync {
 
     /// Writes all of `buf`, growing the file if needed. A failure may leave a part written.
     fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<()>;
+
+    /// A hint that a sync will follow, so these bytes may start for the device now. It promises
+    /// nothing, and that sync reports any error.
+    fn write_back(&self, _bytes: Range<u64>) {}
 
     /// The length in bytes.
     fn size(&self) -> io::Result<u64>;

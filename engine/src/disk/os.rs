@@ -131,6 +131,15 @@ impl File for OsFile {
         }
     }
 
+    /// Linux answers this advice by starting to write the dirty pages, and keeps those cached.
+    /// `sync_file_range` does the same no faster, and has no safe wrapper.
+    #[cfg(target_os = "linux")]
+    fn write_back(&self, bytes: std::ops::Range<u64>) {
+        if let len @ Some(_) = bytes.end.saturating_sub(bytes.start).try_into().ok() {
+            let _ = rustix::fs::fadvise(&self.0, bytes.start, len, rustix::fs::Advice::DontNeed);
+        }
+    }
+
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
     }

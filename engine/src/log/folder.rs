@@ -153,6 +153,10 @@ impl Handle {
         self.file.write_at(buf, offset.into()).map_err(self.failed("write"))
     }
 
+    pub fn write_back(&self, bytes: std::ops::Range<u32>) {
+        self.file.write_back(bytes.start.into()..bytes.end.into());
+    }
+
     pub fn size(&self) -> Result<u64> {
         self.file.size().map_err(self.failed("measure"))
     }

@@ -13,6 +13,7 @@ use crate::{Error, Result};
 /// No write to a segment crosses a multiple of this. After larger ones, the OS caches the file in
 /// larger units, which makes each small write that follows take twice as long.
 const PIECE_BYTES: usize = 64 << 10;
+const WRITE_BACK_BYTES: u32 = 256 << 10;
 
 /// A segment that is open for writing.
 pub(crate) struct Segment {
@@ -21,14 +22,20 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// If a sync follows, the device gets the first pieces while the OS still copies the later ones.
     #[inline]
-    pub fn write(&self, bytes: &[u8], mut offset: u32) -> Result<()> {
-        let first = bytes.len().min(PIECE_BYTES - offset as usize % PIECE_BYTES);
-        for piece in [&bytes[..first]].into_iter().chain(bytes[first..].chunks(PIECE_BYTES)) {
-            self.file.write_at(piece, offset)?;
-            offset += piece.len() as u32;
+    pub fn write(&self, mut bytes: &[u8], mut offset: u32, sync_follows: bool) -> Result<()> {
+        let mut sent = offset;
+        while let piece = PIECE_BYTES - offset as usize % PIECE_BYTES
+            && piece < bytes.len()
+        {
+            self.file.write_at(&bytes[..piece], offset)?;
+            (bytes, offset) = (&bytes[piece..], offset + piece as u32);
+            if sync_follows && offset - sent >= WRITE_BACK_BYTES {
+                self.file.write_back(std::mem::replace(&mut sent, offset)..offset);
+            }
         }
-        Ok(())
+        self.file.write_at(bytes, offset)
     }
 
     /// Turns a spare or a new file into segment `number`, durably, with at least `size` bytes.

@@ -36,7 +36,7 @@ impl Log {
     pub(super) fn write_up_to(&self, target: Position) -> Result<()> {
         let mut writer = self.writer.lock();
         if self.written() < target {
-            let written = self.guarded(|| self.write(&mut writer));
+            let written = self.guarded(|| self.write(&mut writer, false));
             drop(writer);
             self.wake_written();
             written?;
@@ -48,7 +48,7 @@ impl Log {
     pub(super) fn write_for_sync(&self) -> Result<Unsynced> {
         let mut writer = self.writer.lock();
         // The log must stop before the next writer gets the lock, or it would write on.
-        self.guarded(|| self.write(&mut writer))?;
+        self.guarded(|| self.write(&mut writer, true))?;
         let segments = std::mem::take(&mut writer.dirty);
         let unsynced = Unsynced { segments, end: self.written(), appended: writer.appended };
         drop(writer);
@@ -56,7 +56,7 @@ impl Log {
         Ok(unsynced)
     }
 
-    fn write(&self, writer: &mut Writer) -> Result<()> {
+    fn write(&self, writer: &mut Writer, sync_follows: bool) -> Result<()> {
         let Writer { segment, dirty, drafts, appended } = writer;
         let mut tail = self.tail();
         // Checked under the lock, as a change that went wrong stops the log before it lets go.
@@ -70,7 +70,7 @@ impl Log {
             let stamp =
                 Stamp { epoch: self.epoch(), durable: self.durable(), seal: next.is_some() };
             FrameHeader::write(&mut bytes, &segment.header, at.offset(), stamp);
-            segment.write(&bytes, at.offset())?;
+            segment.write(&bytes, at.offset(), sync_follows)?;
             if has_blobs {
                 self.files.cache.lock().remember(at, bytes);
             }
