@@ -36,12 +36,31 @@ pub(super) struct Cache {
 impl Cache {
     pub fn remember(&mut self, at: Position, frame: Vec<u8>) {
         self.written = at.plus(frame.len());
-        self.recent_bytes += frame.capacity();
-        self.recent.push_back((at, Arc::new(frame)));
-        while self.recent_bytes > RECENT_BYTES || self.recent.len() > RECENT_FRAMES {
-            let Some((_, oldest)) = self.recent.pop_front() else { break };
-            self.recent_bytes -= oldest.capacity();
+        if frame.capacity() <= RECENT_BYTES {
+            self.make_room(frame.capacity());
+            self.recent_bytes += frame.capacity();
+            self.recent.push_back((at, Arc::new(frame)));
         }
+    }
+
+    /// Forgets the oldest frames until one of `bytes` fits, and gives the last that it forgot.
+    fn make_room(&mut self, bytes: usize) -> Option<Arc<Vec<u8>>> {
+        let mut forgotten = None;
+        while (self.recent_bytes + bytes > RECENT_BYTES || self.recent.len() >= RECENT_FRAMES)
+            && let Some((_, oldest)) = self.recent.pop_front()
+        {
+            self.recent_bytes -= oldest.capacity();
+            forgotten = Some(oldest);
+        }
+        forgotten
+    }
+
+    /// The memory of the frame that a new one of `bytes` would displace, if it suits.
+    pub fn reuse(&mut self, bytes: usize) -> Option<Vec<u8>> {
+        let oldest = (bytes <= RECENT_BYTES).then(|| self.make_room(bytes))??;
+        let mut buffer = Arc::into_inner(oldest)?;
+        buffer.clear();
+        (bytes..2 * bytes).contains(&buffer.capacity()).then_some(buffer)
     }
 
     /// A window that holds `blob`, for a caller that wants `wanted` bytes in all.

@@ -14,6 +14,9 @@ use crate::{Position, codec};
 /// With more than this unsynced, appending waits for a sync.
 const UNSYNCED_BYTES: u64 = 32 << 20;
 
+/// The allocator would give the memory of such a frame back to the OS, and fault it in again.
+const LARGE_FRAME: usize = 64 << 10;
+
 /// A frame that has its place but has not been written. Its header is blank.
 pub(super) struct Draft {
     pub at: Position,
@@ -154,7 +157,9 @@ impl Tail {
     }
 
     fn open_frame(&mut self, expected: usize) {
-        let mut bytes = Vec::with_capacity(self.usual_bytes.max(FRAME_HEADER + expected));
+        let size = self.usual_bytes.max(FRAME_HEADER + expected);
+        let reused = (size >= LARGE_FRAME).then(|| self.files.cache.lock().reuse(size)).flatten();
+        let mut bytes = reused.unwrap_or_else(|| Vec::with_capacity(size));
         bytes.extend_from_slice(&[0; FRAME_HEADER]);
         self.drafts.push(Draft { at: self.end, bytes, next: None, has_blobs: false });
         (self.open, self.end) = (true, self.end.plus(FRAME_HEADER));
