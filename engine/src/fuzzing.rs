@@ -33,7 +33,7 @@ pub fn sample_records(count: usize) -> Vec<u8> {
 pub fn decode_records(bytes: &[u8]) -> usize {
     let mut state = State::default();
     let records = Records::new(bytes, START).map_while(Result::ok);
-    records.map_while(|logged| state.apply(logged.record, logged.blob_at, logged.end).ok()).count()
+    records.map_while(|logged| state.apply(&logged.record, logged.blob_at, logged.end).ok()).count()
 }
 
 /// Decodes the body of a checkpoint's frame as a whole checkpoint, and says whether it is one.

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use super::twins;
 use crate::bell::{Mode, block_on};
-use crate::envelope::{EMPTY, Envelope};
+
 use crate::runtime::{Core, Delivery};
 use crate::state::entry::Ending;
+use crate::time::Time;
 use crate::{Death, Error, Few, MessageId, Outcome, Result, Token};
 
 /// One attempt at one message, which no one else gets until the lease's deadline.
@@ -29,7 +30,11 @@ use crate::{Death, Error, Few, MessageId, Outcome, Result, Token};
 /// # Ok::<(), walq::Error>(())
 /// ```
 #[must_use = "dropping a lease fails its attempt"]
-pub struct Lease(Delivery);
+pub struct Lease {
+    delivery: Delivery,
+    /// The deadline, if it was moved.
+    extended: Option<Time>,
+}
 
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,95 +51,96 @@ impl Lease {
     /// From here on, the caller has seen the message, and dropping it fails its attempt.
     #[inline]
     pub(super) fn hand_over(mut delivery: Delivery) -> Self {
-        delivery.grant.ending = Some(Ending::Dropped);
-        Self(delivery)
+        delivery.ending = Some(Ending::Dropped);
+        Self { delivery, extended: None }
     }
 
     pub(super) fn hand_over_all(deliveries: Few<Delivery>) -> Vec<Self> {
-        deliveries.into_vec().into_iter().map(Self::hand_over).collect()
+        deliveries.into_iter().map(Self::hand_over).collect()
+    }
+
+    #[inline]
+    fn core(&self) -> &Arc<Core> {
+        &self.delivery.origin().core
     }
 
     pub(super) fn disarm(&mut self) {
-        self.0.grant.ending = None;
+        self.delivery.ending = None;
     }
 
     /// Its token, if it is a lease of this store.
     #[inline]
     pub(super) fn token_in(&self, core: &Arc<Core>) -> Result<Token> {
-        match Arc::ptr_eq(&self.0.grant.origin.core, core) {
+        match Arc::ptr_eq(self.core(), core) {
             true => Ok(self.token()),
             // It may be of this directory, opened before. Either way, it does not hold here.
-            false if self.0.grant.origin.core.is_closed() => {
+            false if self.core().is_closed() => {
                 Ok(Token { serial: !self.token().serial, ..self.token() })
             }
             false => Err(Error::invalid("the lease belongs to another store")),
         }
     }
 
-    fn envelope(&self) -> &Envelope {
-        self.0.envelope.as_deref().unwrap_or(&EMPTY)
-    }
-
     /// The message's id.
     pub fn id(&self) -> MessageId {
-        self.0.entry.id
+        self.delivery.entry().id
     }
 
     /// The message's body.
     #[inline]
     pub fn body(&self) -> &[u8] {
-        self.0.stored.parts().body
+        self.delivery.stored().parts().body
     }
 
     /// Which attempt this is. The first is 1.
     pub fn attempt(&self) -> u32 {
-        self.0.entry.attempts
+        self.delivery.entry().attempts
     }
 
     /// Whether the message has been delivered before, even if that attempt was not counted.
     pub fn redelivered(&self) -> bool {
-        self.0.entry.delivered
+        self.delivery.entry().delivered
     }
 
     /// The name of the message's queue.
     pub fn queue(&self) -> &str {
-        &self.0.grant.origin.queue.name
+        &self.delivery.origin().queue.name
     }
 
     /// Names this lease for [`Store::settle`](crate::Store::settle) and
     /// [`Store::extend`](crate::Store::extend). Dropping the lease still ends it.
     pub fn token(&self) -> Token {
-        self.0.grant.token
+        self.delivery.token()
     }
 
     /// When the lease ends by itself.
     pub fn deadline(&self) -> SystemTime {
-        self.0.entry.at.into()
+        self.extended.unwrap_or(self.delivery.entry().at).into()
     }
 
     /// The message's key.
     pub fn key(&self) -> Option<&str> {
-        self.envelope().key.as_deref()
+        self.delivery.envelope().key.as_deref()
     }
 
     /// The message's group.
     pub fn group(&self) -> Option<&str> {
-        self.envelope().group.as_deref()
+        self.delivery.envelope().group.as_deref()
     }
 
     /// The message's priority.
     pub fn priority(&self) -> u8 {
-        self.0.entry.priority
+        self.delivery.entry().priority
     }
 
     /// The message's own TTL.
     pub fn ttl(&self) -> Option<Duration> {
-        self.0.entry.ttl()
+        self.delivery.entry().ttl()
     }
 
     /// When the message entered the queue.
     pub fn enqueued_at(&self) -> SystemTime {
-        self.0.entry.enqueued.into()
+        self.delivery.entry().enqueued.into()
     }
 
     /// The value of the first header with this name.
@@ -144,27 +150,27 @@ impl Lease {
 
     /// The message's headers, in the order in which they were added.
     pub fn headers(&self) -> &[(String, Vec<u8>)] {
-        &self.envelope().headers
+        &self.delivery.envelope().headers
     }
 
     /// The message's opaque properties.
     pub fn properties(&self) -> &[u8] {
-        &self.envelope().properties
+        &self.delivery.envelope().properties
     }
 
     /// The exchange that the message came through; empty if it was enqueued.
     pub fn exchange(&self) -> &str {
-        self.envelope().route(self.queue()).0
+        self.delivery.envelope().route(self.queue()).0
     }
 
     /// The routing key that the message came under; the queue's name if it was enqueued.
     pub fn routing_key(&self) -> &str {
-        self.envelope().route(self.queue()).1
+        self.delivery.envelope().route(self.queue()).1
     }
 
     /// The message's deaths in queues with a dead-letter exchange, newest first.
     pub fn deaths(&self) -> &[Death] {
-        &self.envelope().deaths
+        &self.delivery.envelope().deaths
     }
 
     twins! {
@@ -223,8 +229,7 @@ impl Lease {
     }
 
     async fn prolong(&mut self, mode: Mode, time: Duration) -> Result<()> {
-        self.0.entry.at =
-            self.0.grant.origin.core.extend(mode, self.token(), Some(time), false).await?;
+        self.extended = Some(self.core().extend(mode, self.token(), Some(time), false).await?);
         Ok(())
     }
 
@@ -243,14 +248,14 @@ impl Lease {
     /// # Ok::<(), walq::Error>(())
     /// ```
     pub fn detach(self) -> Result<Token> {
-        block_on(self.0.grant.origin.core.extend(Mode::Blocking, self.token(), None, true))?;
+        block_on(self.core().extend(Mode::Blocking, self.token(), None, true))?;
         Ok(self.token())
     }
 
     async fn end(mut self, mode: Mode, outcome: Outcome) -> Result<()> {
-        let grant = &mut self.0.grant;
-        let (tokens, ending) = ([grant.token], &mut grant.ending);
-        let lost = grant.origin.core.settle(mode, &tokens, &outcome, || *ending = None).await?;
+        let (lost, receipt) = self.core().record_settle(mode, &[self.token()], &outcome).await?;
+        self.disarm();
+        self.core().confirm(mode, receipt).await?;
         if lost.is_empty() { Ok(()) } else { Err(Error::LeaseLost) }
     }
 }

@@ -193,10 +193,11 @@ impl Queue {
         let terms = LeaseTerms { time, detached: true, ..self.origin.terms(max) };
         let (mut request, mut deliveries) = (Request::new(&self.origin), Few::new());
         block_on(request.take(Mode::Blocking, terms, Patience::None, &mut deliveries))?;
-        let errors = self.origin.errors_of(deliveries.iter().map(|delivery| delivery.entry.id))?;
+        let errors =
+            self.origin.errors_of(deliveries.iter().map(|delivery| delivery.entry().id))?;
         let detach = |(mut delivery, error): (crate::runtime::Delivery, _)| {
-            delivery.grant.ending = None;
-            (delivery.grant.token, describe(self.name(), &delivery.entry, &delivery.stored, error))
+            delivery.ending = None;
+            (delivery.token(), describe(self.name(), delivery.entry(), &delivery.stored(), error))
         };
         Ok(deliveries.into_iter().zip(errors).map(detach).collect())
     }
@@ -238,8 +239,10 @@ impl Queue {
         for lease in &leases {
             tokens.push(lease.token_in(self.core())?);
         }
-        let decided = move || leases.iter_mut().for_each(Lease::disarm);
-        let lost = self.core().settle(mode, &tokens, &Outcome::Ack, decided).await?;
+        let (lost, receipt) = self.core().record_settle(mode, &tokens, &Outcome::Ack).await?;
+        leases.iter_mut().for_each(Lease::disarm);
+        drop(leases);
+        self.core().confirm(mode, receipt).await?;
         Ok(lost.iter().map(Token::id).collect())
     }
 }

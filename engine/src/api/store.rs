@@ -183,7 +183,7 @@ impl Store {
         /// Ends leases by their tokens. Those that still hold are settled, and the others are
         /// given back.
         fn settle / settle_async(&self, tokens: impl IntoIterator<Item = Token>, outcome: Outcome) -> Result<Vec<Token>> {
-            |mode| self.core().settle(mode, &Vec::from_iter(tokens), &outcome, || {})
+            |mode| self.core().settle(mode, &Vec::from_iter(tokens), &outcome)
         }
         dropped: "each lease is either settled or left as it was."
     }
@@ -274,15 +274,24 @@ impl Store {
 }
 
 impl Core {
-    /// Settles the leases that hold, in steps that the reserve can carry, and gives the lost ones.
-    /// `decided` is called when the last step has been recorded.
-    pub(super) async fn settle(
+    /// Settles the leases that hold, and gives the lost ones.
+    async fn settle(
         self: &Arc<Self>,
         mode: Mode,
         tokens: &[Token],
         outcome: &Outcome,
-        decided: impl FnOnce(),
     ) -> Result<Vec<Token>> {
+        let (lost, receipt) = self.record_settle(mode, tokens, outcome).await?;
+        self.confirm(mode, receipt).await.map(|()| lost)
+    }
+
+    /// The first half of that, in steps that the reserve can carry.
+    pub(super) async fn record_settle(
+        self: &Arc<Self>,
+        mode: Mode,
+        tokens: &[Token],
+        outcome: &Outcome,
+    ) -> Result<(Vec<Token>, Receipt)> {
         let per_step =
             (self.log.space.step_bytes() / settle_bytes(outcome, ERROR_BYTES)).clamp(1, 4096);
         let (mut lost, mut receipt) = (Vec::new(), Receipt::default());
@@ -296,8 +305,7 @@ impl Core {
             lost.extend(missed);
             receipt.join(later);
         }
-        decided();
-        self.confirm(mode, receipt).await.map(|()| lost)
+        Ok((lost, receipt))
     }
 
     /// Only a detached lease outlives the process, so only its deadline has to be durable.

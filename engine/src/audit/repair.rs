@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{Closed, Damage, Findings, salvage};
 use crate::log::files::Files;
+use crate::log::read::Loads;
 use crate::runtime::recover::is_store;
 use crate::runtime::{describe, error_text, lock};
 use crate::state::State;
@@ -117,15 +118,20 @@ fn copy_messages(
     });
     let (pins, mut batch, mut bytes) = (files.all(), Vec::new(), 0);
     files.read_each(in_order, &pins, |(queue, entry), blob, stored| {
-        let mut notes = files.read(entry.note_blob().as_slice(), &pins)?.into_iter();
+        let mut note = Loads::of(entry.note_blob());
+        files.read(&mut note, &pins)?;
         // A letter that was on its way to an exchange is kept in the box.
         let phase = if let Phase::Outbound(reason) = entry.phase {
             Phase::Dead(reason)
         } else {
             entry.phase
         };
-        let info: MessageInfo =
-            describe(&queue, &Entry { phase, ..entry }, &stored, error_text(&entry, &mut notes));
+        let info: MessageInfo = describe(
+            &queue,
+            &Entry { phase, ..entry },
+            &stored,
+            error_text(&entry, &mut note.iter()),
+        );
         if info.damaged {
             let detail = format!("message {} is missing or fails its checksum", entry.id);
             findings.add(files.folder.corrupt(

@@ -149,7 +149,7 @@ impl Salvage {
         let (queue, mut event) = match record {
             Record::Queue(queue, event) => (queue, event),
             Record::Declare { queue, .. } if !intact && self.state.queue(queue).is_some() => return,
-            other => return self.state.apply(other, blob_at, end).unwrap_or(()),
+            other => return self.state.apply(&other, blob_at, end).unwrap_or(()),
         };
         let moment = Moment { now: self.state.now, end };
         if let Some(id) = event.new_id() {
@@ -171,7 +171,7 @@ impl Salvage {
             }
             known
         });
-        self.state.edit(queue, |queue| queue.apply(event, blob_at, moment));
+        self.state.edit(queue, |queue| queue.apply(&event, blob_at, moment));
     }
 
     /// Gets a queue ready for a message, and says whether the message belongs in it.
@@ -189,7 +189,7 @@ impl Salvage {
             }
             let name = format!("lost+found-{}", queue.0).into();
             let _ = self.state.apply(
-                Record::Declare { queue, name, config: Arc::default() },
+                &Record::Declare { queue, name, config: Arc::default() },
                 blob_at,
                 blob_at,
             );

@@ -77,11 +77,11 @@ impl Change<'_> {
         }
         if self.secure_exactly(Need { bytes: RECORD_BYTES, grows: false, reserve: 0 }).is_ok() {
             self.aftermath.unattended = true;
-            self.record(Record::ClockStep(step_ms), None);
+            self.record(&Record::ClockStep(step_ms), None);
         } else {
             // Without the record, a detached lease follows the wall clock across a restart.
             let end = self.tail.end();
-            self.aftermath.fault = self.state.apply(Record::ClockStep(step_ms), end, end).err();
+            self.aftermath.fault = self.state.apply(&Record::ClockStep(step_ms), end, end).err();
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::log::blob::Blob;
 use crate::state::entry::Note;
 use crate::state::keys::Key;
 use crate::state::queue::Queue;
-use crate::state::record::{Event, RECORD_BYTES};
+use crate::state::record::{Event, RECORD_BYTES, Record};
 use crate::state::{CHECKPOINT_BYTES_PER_MESSAGE, State};
 use crate::time::Time;
 use crate::{Enqueued, Error, Few, MessageId, Overflow, Reason, Result, Token};
@@ -221,10 +221,12 @@ impl Change<'_> {
             }
             let (id, parts) = (result.id, message.parts());
             let (shape, terms) = (parts.shape(), message.terms(self.now, max_priority));
+            self.touch(queue);
             if copy {
-                self.event(queue, Event::Copy { id, blob, terms }, None);
+                self.record(&Record::Queue(queue, Event::Copy { id, blob, terms }), None);
             } else {
-                blob = self.event(queue, Event::Enqueue { id, shape, terms }, Some(parts));
+                let record = Record::Queue(queue, Event::Enqueue { id, shape, terms });
+                blob = self.record(&record, Some(parts));
             }
             if result.overflowed {
                 self.kill(queue, id, Reason::Overflow, (Note::None, None));

@@ -142,17 +142,17 @@ impl Change<'_> {
         self.session.frame_ids *= usize::from(!first);
         self.tail.expect(need.bytes);
         if first || self.state.now != self.time {
-            self.record(Record::Time(self.time), None);
+            self.record(&Record::Time(self.time), None);
         }
         Ok(())
     }
 
     /// Appends a record, with the blob that follows it, and carries it out.
     #[inline(always)]
-    fn record(&mut self, record: Record, parts: Option<Parts>) -> Blob {
+    fn record(&mut self, record: &Record, parts: Option<Parts>) -> Blob {
         debug_assert_eq!(record.shape(), parts.map(|parts| parts.shape()));
         self.session.frame_ids += record.listed_ids();
-        let blob = self.tail.append(&record, parts);
+        let blob = self.tail.append(record, parts);
         if let Err(fault) = self.state.apply(record, blob.at, self.tail.end()) {
             self.aftermath.fault = Some(fault);
         }
@@ -162,7 +162,7 @@ impl Change<'_> {
     #[inline(always)]
     pub fn event(&mut self, queue: QueueId, event: Event, parts: Option<Parts>) -> Blob {
         self.touch(queue);
-        self.record(Record::Queue(queue, event), parts)
+        self.record(&Record::Queue(queue, event), parts)
     }
 
     #[inline]
@@ -179,7 +179,7 @@ impl Change<'_> {
     /// Makes sure that no id below `limit` can be used again, whatever a power cut takes.
     fn reserve_ids(&mut self, limit: u64) {
         if self.session.reserves_ids && limit > self.state.id_limit {
-            self.record(Record::IdLimit(limit + ID_BLOCK), None);
+            self.record(&Record::IdLimit(limit + ID_BLOCK), None);
             self.session.ids_reserved_at = self.tail.end();
         }
     }
@@ -194,7 +194,7 @@ impl Change<'_> {
     /// Sets the id below which none will be used. Lowering it gives back the rest of a block.
     pub fn limit_ids(&mut self, limit: u64) -> Result<(), Halt> {
         self.require(0)?;
-        self.record(Record::IdLimit(limit), None);
+        self.record(&Record::IdLimit(limit), None);
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ impl Change<'_> {
             true => self.require_growth(bytes.len(), 2 * bytes.len() as u64 + 256)?,
             false => self.require(bytes.len())?,
         }
-        self.record(record, None);
+        self.record(&record, None);
         Ok(())
     }
 

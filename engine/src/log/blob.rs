@@ -1,8 +1,5 @@
 //! Blobs: the bytes that stay on disk and are read back by position, each with its own checksum.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use bincode::{Decode, Encode};
 
 use super::frame::u32_at;
@@ -89,21 +86,22 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// A blob that was read. Those that were read together share their buffer.
-pub(crate) struct Loaded {
-    pub(super) blob: Blob,
-    pub(super) buffer: Arc<Vec<u8>>,
+/// A blob that was read.
+#[derive(Clone, Copy)]
+pub(crate) struct Loaded<'a> {
+    pub blob: Blob,
     /// Empty if the blob lies in no file of the store.
-    pub(super) range: Range<usize>,
+    pub(super) bytes: &'a [u8],
 }
 
-impl Loaded {
+impl<'a> Loaded<'a> {
     #[inline]
-    pub fn parts(&self) -> Parts<'_> {
-        Parts::stored(self.blob, &self.buffer[self.range.clone()])
+    pub fn parts(&self) -> Parts<'a> {
+        Parts::stored(self.blob, self.bytes)
     }
 
+    #[inline]
     pub fn is_intact(&self) -> bool {
-        !self.range.is_empty() && self.parts().is_intact()
+        !self.bytes.is_empty() && self.parts().is_intact()
     }
 }

@@ -11,9 +11,10 @@ use bincode::{Decode, Encode};
 use parking_lot::Mutex;
 
 use super::blob::Blob;
+use super::cache::Cache;
 use super::folder::{FIRST_ARCHIVE, Folder, Handle, Name};
 use super::frame::FileHeader;
-use super::read::Cache;
+
 use super::reader::Reader;
 use crate::disk::Access;
 use crate::{Few, Position, Result};

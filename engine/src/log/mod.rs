@@ -11,6 +11,7 @@
 //! Locks are taken in this order: `provision`, `writer`, `tail`, then any one other.
 
 pub mod blob;
+mod cache;
 mod commit;
 mod crowd;
 mod failure;
@@ -18,7 +19,7 @@ pub mod files;
 pub mod folder;
 pub mod frame;
 pub mod mark;
-mod read;
+pub mod read;
 pub mod reader;
 pub mod scan;
 pub mod sealed;

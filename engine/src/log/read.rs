@@ -1,98 +1,66 @@
 //! Reading blobs, with as few system calls and copies as their order allows.
-//!
-//! A position is never used twice while a store is open, so what is cached cannot go stale.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::blob::{Blob, Loaded};
+use super::cache::{Window, cut, share};
 use super::files::{Files, Pins};
 use crate::{Few, Position, Result};
 
-const RECENT_BYTES: usize = 8 << 20;
-const RECENT_FRAMES: usize = 1024;
 /// Neighbouring blobs are fetched by one read of up to this size...
 const WINDOW_BYTES: u64 = 256 << 10;
 /// ...if no more than this lies between them.
 const GAP_BYTES: u64 = 1 << 10;
 /// A small read that follows the one before it fetches this much, for those that will follow it.
 const AHEAD_BYTES: u64 = 64 << 10;
-const AHEAD_WINDOWS: usize = 8;
 
-/// Bytes of a file, with the position of the first.
-type Window = (Position, Arc<Vec<u8>>);
-
+/// Blobs to read and, once they are read, their bytes.
 #[derive(Default)]
-pub(super) struct Cache {
-    /// The latest frames with blobs, so that consumers who keep up never read the disk.
-    recent: VecDeque<Window>,
-    recent_bytes: usize,
-    /// No blob of the log lies past this. Zero if the log is not being written.
-    pub written: Position,
-    ahead: VecDeque<Window>,
-    last_read_end: Position,
+pub(crate) struct Loads {
+    pub blobs: Few<Blob>,
+    /// Each holds a run of the blobs, and comes with the index at which that ends.
+    windows: Few<(Window, usize)>,
 }
 
-impl Cache {
-    pub fn remember(&mut self, at: Position, frame: Vec<u8>) {
-        self.written = at.plus(frame.len());
-        if frame.capacity() <= RECENT_BYTES {
-            self.make_room(frame.capacity());
-            self.recent_bytes += frame.capacity();
-            self.recent.push_back((at, Arc::new(frame)));
+impl Loads {
+    pub fn of(blobs: impl IntoIterator<Item = Blob>) -> Self {
+        Self { blobs: blobs.into_iter().collect(), windows: Few::new() }
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Loaded<'_> {
+        let (blob, place) = (self.blobs[index], self.windows.partition_point(|run| run.1 <= index));
+        let bytes = self.windows.get(place).and_then(|(window, _)| cut(window, blob));
+        Loaded { blob, bytes: bytes.unwrap_or_default() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Loaded<'_>> {
+        (0..self.blobs.len()).map(|index| self.get(index))
+    }
+
+    /// Asks `fetch` for a window with the first of the blobs that are left, until none are. It also
+    /// gets the bytes of all the blobs.
+    fn fill<E>(&mut self, fetch: impl Fn(&[Blob], usize) -> Result<Window, E>) -> Result<(), E> {
+        let wanted = self.blobs.iter().map(|blob| blob.shape.len()).sum();
+        let mut done = self.windows.last().map_or(0, |(_, end)| *end);
+        while let rest @ [_, later @ ..] = &self.blobs[done..] {
+            let window = fetch(rest, wanted)?;
+            done += 1 + later.iter().map_while(|blob| cut(&window, *blob)).count();
+            self.windows.push((window, done));
         }
+        Ok(())
     }
-
-    /// Forgets the oldest frames until one of `bytes` fits, and gives the last that it forgot.
-    fn make_room(&mut self, bytes: usize) -> Option<Arc<Vec<u8>>> {
-        let mut forgotten = None;
-        while (self.recent_bytes + bytes > RECENT_BYTES || self.recent.len() >= RECENT_FRAMES)
-            && let Some((_, oldest)) = self.recent.pop_front()
-        {
-            self.recent_bytes -= oldest.capacity();
-            forgotten = Some(oldest);
-        }
-        forgotten
-    }
-
-    /// The memory of the frame that a new one of `bytes` would displace, if it suits.
-    pub fn reuse(&mut self, bytes: usize) -> Option<Vec<u8>> {
-        let oldest = (bytes <= RECENT_BYTES).then(|| self.make_room(bytes))??;
-        let mut buffer = Arc::into_inner(oldest)?;
-        buffer.clear();
-        (bytes..2 * bytes).contains(&buffer.capacity()).then_some(buffer)
-    }
-
-    /// A window that holds `blob`, for a caller that wants `wanted` bytes in all.
-    fn find(&self, blob: Blob, wanted: usize) -> Option<Window> {
-        let after = match self.recent.back() {
-            Some((at, _)) if *at <= blob.at => self.recent.len(),
-            _ => self.recent.partition_point(|(at, _)| *at <= blob.at),
-        };
-        let recent = after.checked_sub(1).map(|index| &self.recent[index]);
-        let mut windows = recent.into_iter().chain(self.ahead.iter().rev());
-        windows.find_map(|window| share(window, blob, wanted))
-    }
-}
-
-/// A small lease that is held for long must not keep a large window in memory, so it gets a copy.
-fn share(window: &Window, blob: Blob, wanted: usize) -> Option<Window> {
-    let range = range_in(window, blob)?;
-    let large = window.1.capacity() > (wanted * 8).max(4096);
-    Some(if large { (blob.at, Arc::new(window.1[range].to_vec())) } else { window.clone() })
 }
 
 impl Files {
-    /// Reads blobs that have been written, if all of them are in memory.
-    pub fn read_cached(&self, blobs: &[Blob]) -> Option<Few<Loaded>> {
-        let wanted = wanted_bytes(blobs);
-        slice(blobs, |rest| self.cache.lock().find(rest[0], wanted).ok_or(())).ok()
+    /// Reads blobs that have been written, as far as they are in memory. Says whether all were.
+    pub fn read_cached(&self, loads: &mut Loads) -> bool {
+        loads.fill(|rest, wanted| self.cache.lock().find(rest[0], wanted).ok_or(())).is_ok()
     }
 
     /// Reads blobs that have been written.
-    pub fn read(&self, blobs: &[Blob], pins: &Pins) -> Result<Few<Loaded>> {
-        let wanted = wanted_bytes(blobs);
-        slice(blobs, |rest| {
+    pub fn read(&self, loads: &mut Loads, pins: &Pins) -> Result<()> {
+        loads.fill(|rest, wanted| {
             let cached = self.cache.lock().find(rest[0], wanted);
             cached.map_or_else(|| self.read_window(rest, pins, wanted), Ok)
         })
@@ -113,7 +81,9 @@ impl Files {
                     .inspect(|(_, blob)| bytes += blob.shape.len() as u64 + 64)
             };
             let (tags, blobs): (Vec<_>, Vec<_>) = std::iter::from_fn(next).unzip();
-            for (tag, stored) in tags.into_iter().zip(self.read(&blobs, pins)?) {
+            let mut loads = Loads::of(blobs);
+            self.read(&mut loads, pins)?;
+            for (tag, stored) in tags.into_iter().zip(loads.iter()) {
                 visit(tag, stored.blob, stored)?;
             }
         }
@@ -152,41 +122,8 @@ impl Files {
         self.handle(file)?.read_at(&mut buffer, first.at.offset())?;
         let window = (first.at, Arc::new(buffer));
         if ahead {
-            let windows = &mut self.cache.lock().ahead;
-            windows.drain(..windows.len().saturating_sub(AHEAD_WINDOWS - 1));
-            windows.push_back(window.clone());
+            self.cache.lock().keep_ahead(window.clone());
         }
         Ok(share(&window, first, wanted).unwrap_or(window))
     }
-}
-
-fn wanted_bytes(blobs: &[Blob]) -> usize {
-    blobs.iter().map(|blob| blob.shape.len()).sum()
-}
-
-fn range_in((at, bytes): &Window, blob: Blob) -> Option<std::ops::Range<usize>> {
-    let start = usize::try_from(blob.at.0.checked_sub(at.0)?).ok()?;
-    let end = start.checked_add(blob.shape.len())?;
-    (end <= bytes.len()).then_some(start..end)
-}
-
-/// Cuts each blob from a window, and calls `fetch` with the blobs that are left when the current
-/// window does not hold the next.
-fn slice<E>(
-    blobs: &[Blob],
-    mut fetch: impl FnMut(&[Blob]) -> Result<Window, E>,
-) -> Result<Few<Loaded>, E> {
-    let mut loaded = Few::with_capacity(blobs.len());
-    while let Some(&blob) = blobs.get(loaded.len()) {
-        let (mut blob, rest) = (blob, &blobs[loaded.len()..]);
-        let window = fetch(rest)?;
-        let mut range = range_in(&window, blob).unwrap_or_default();
-        for &next in &rest[1..] {
-            let Some(next_range) = range_in(&window, next) else { break };
-            loaded.push(Loaded { blob, buffer: window.1.clone(), range });
-            (blob, range) = (next, next_range);
-        }
-        loaded.push(Loaded { blob, buffer: window.1, range });
-    }
-    Ok(loaded)
 }

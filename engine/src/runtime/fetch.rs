@@ -5,13 +5,14 @@ use crate::bell::{Mode, block_on};
 use crate::envelope::Envelope;
 use crate::log::blob::{Blob, Loaded};
 use crate::log::files::Pins;
+use crate::log::read::Loads;
 use crate::state::entry::{Entry, Note, Phase};
-use crate::{Few, MessageId, MessageInfo, Position, Result};
+use crate::{MessageId, MessageInfo, Position, Result};
 
 /// Blobs to read. It is made under the store's lock, and keeps their files from being recycled.
 #[derive(Default)]
 pub(crate) struct Fetch {
-    blobs: Few<Blob>,
+    pub loads: Loads,
     pins: Pins,
 }
 
@@ -24,8 +25,8 @@ impl Fetch {
 
     #[inline]
     pub fn want(&mut self, core: &Core, blobs: impl Iterator<Item = Blob>) {
-        self.blobs.extend(blobs);
-        core.log.files.pin(&self.blobs, &mut self.pins);
+        self.loads.blobs.extend(blobs);
+        core.log.files.pin(&self.loads.blobs, &mut self.pins);
     }
 
     pub fn bodies(core: &Core, entries: &[Entry]) -> Self {
@@ -37,31 +38,32 @@ impl Fetch {
         Self::new(core, entries.iter().filter_map(Entry::note_blob))
     }
 
-    fn read(&self, core: &Core) -> Result<Few<Loaded>> {
-        core.log.files.read(&self.blobs, &self.pins)
+    fn read(&mut self, core: &Core) -> Result<()> {
+        core.log.files.read(&mut self.loads, &self.pins)
     }
 }
 
 impl Core {
-    /// Reads blobs that have been written.
-    pub(super) async fn load(&self, mode: Mode, fetch: &mut Fetch) -> Result<Few<Loaded>> {
+    /// Reads blobs that have been written, and lets go of their files.
+    pub(super) async fn load(&self, mode: Mode, fetch: &mut Fetch) -> Result<()> {
         if mode == Mode::Blocking {
-            return fetch.read(self);
+            fetch.read(self)?;
+        } else if !self.log.files.read_cached(&mut fetch.loads) {
+            let mut moved = Box::new(std::mem::take(fetch));
+            let read = move |core: &Self| moved.read(core).map(|()| moved);
+            *fetch = *Box::pin(self.offload(mode, Chore::Write, read)).await?;
         }
-        if let Some(recent) = self.log.files.read_cached(&fetch.blobs) {
-            return Ok(recent);
-        }
-        let fetch = std::mem::take(fetch);
-        Box::pin(self.offload(mode, Chore::Write, move |core| fetch.read(core))).await
+        fetch.pins.clear();
+        Ok(())
     }
 
     /// Reads for a caller who only looks. What it is shown is confirmed first, so that it never
     /// sees an id that a power cut could give to another message.
-    pub(super) fn load_confirmed(&self, fetch: Fetch, gate: Position) -> Result<Few<Loaded>> {
-        let in_log = fetch.blobs.iter().map(|blob| blob.at).filter(|at| !at.is_archived());
+    pub(super) fn load_confirmed(&self, mut fetch: Fetch, gate: Position) -> Result<Loads> {
+        let in_log = fetch.loads.blobs.iter().map(|blob| blob.at).filter(|at| !at.is_archived());
         let end = in_log.max().unwrap_or_default().min(self.log.end());
         block_on(self.reach(Mode::Blocking, &Receipt { end, gate, ..Receipt::default() }, end))?;
-        fetch.read(self)
+        fetch.read(self).map(|()| fetch.loads)
     }
 }
 
@@ -74,15 +76,16 @@ impl super::Origin {
                 Fetch::notes(&self.core, &Vec::from_iter(entries.iter().flatten().copied()));
             (entries, notes)
         })?;
-        let mut notes = self.core.load_confirmed(notes, Position::default())?.into_iter();
+        let notes = self.core.load_confirmed(notes, Position::default())?;
+        let mut notes = notes.iter();
         Ok(entries.iter().map(|entry| error_text(entry.as_ref()?, &mut notes)).collect())
     }
 }
 
 /// An entry's last error. `notes` gives the texts of the entries that have one, in order.
-pub(crate) fn error_text(
+pub(crate) fn error_text<'a>(
     entry: &Entry,
-    notes: &mut impl Iterator<Item = Loaded>,
+    notes: &mut impl Iterator<Item = Loaded<'a>>,
 ) -> Option<String> {
     let Note::Text(_) = entry.note else { return entry.note.fixed_text().map(Into::into) };
     Some(match notes.next().filter(Loaded::is_intact) {

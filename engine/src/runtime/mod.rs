@@ -6,13 +6,14 @@
 
 mod chores;
 mod close;
-mod deliver;
+mod delivery;
 mod fetch;
 pub mod line;
 mod open;
 pub mod pages;
 mod reclaim;
 pub mod recover;
+mod request;
 mod room;
 pub mod seat;
 mod upkeep;
@@ -35,12 +36,13 @@ use crate::time::{Now, Time};
 use crate::{Durability, Error, MessageId, Position, Reason, Recovery, Result};
 pub use chores::Chore;
 use chores::Crew;
-pub(crate) use deliver::{Delivery, Origin, Patience, Request};
+pub(crate) use delivery::{Delivery, Origin};
 pub(crate) use fetch::{describe, error_text};
 use line::Lines;
 pub(crate) use open::lock;
 use reclaim::{Churn, Reclaimer, Trigger};
 pub(crate) use reclaim::{Snapshot, write_parts};
+pub(crate) use request::{Patience, Request};
 
 pub(crate) struct Core {
     inner: Mutex<Inner>,

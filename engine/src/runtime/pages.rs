@@ -188,8 +188,9 @@ impl Walk {
             let notes = Fetch::notes(core, if noted { &entries } else { &[] });
             (entries, heads, bodies, notes, inner.session.ids_reserved_at)
         })?;
-        let mut bodies = core.load_confirmed(bodies, gate)?.into_iter();
-        let mut notes = core.load_confirmed(notes, gate)?.into_iter();
+        let (bodies, notes) =
+            (core.load_confirmed(bodies, gate)?, core.load_confirmed(notes, gate)?);
+        let (mut bodies, mut notes) = (bodies.iter(), notes.iter());
         let mut page = Vec::with_capacity(entries.len());
         for (entry, held_by) in entries.into_iter().zip(heads) {
             let (stored, wanted) = (bodies.next(), self.select.error_contains.as_deref());

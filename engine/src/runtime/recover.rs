@@ -104,7 +104,7 @@ impl<'a> Scanner<'a> {
         let scan = self.scan(reader, |frame| {
             for logged in Records::of(frame) {
                 let logged = logged?;
-                state.apply(logged.record, logged.blob_at, logged.end)?;
+                state.apply(&logged.record, logged.blob_at, logged.end)?;
             }
             state.deleted.clear();
             Ok(())

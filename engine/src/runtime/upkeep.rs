@@ -81,12 +81,12 @@ impl Core {
             .await?;
         let Some((name, config, entries, mut fetch)) = outbound else { return Ok((met, receipt)) };
         self.log.reach(Goal::written(receipt.end), mode).await?;
-        let stored = self.load(mode, &mut fetch).await;
+        let loaded = self.load(mode, &mut fetch).await.map(|()| std::mem::take(&mut fetch.loads));
         drop(fetch);
-        let forwarded = match stored {
+        let forwarded = match loaded {
             Ok(stored) => {
-                let letter = |(entry, stored)| Letter::new(&name, &config, entry, stored);
-                let letters: Vec<_> = entries.iter().zip(&stored).map(letter).collect();
+                let letter = |(entry, stored)| Letter::new(&name, &config, entry, &stored);
+                let letters: Vec<_> = entries.iter().zip(stored.iter()).map(letter).collect();
                 self.forward(mode, id, &entries, &letters).await
             }
             Err(error) => Err(error),

@@ -56,11 +56,16 @@ impl State {
     ///
     /// It is inlined down to the arm of each event, as a live call knows its kind of record.
     #[inline(always)]
-    pub fn apply(&mut self, record: Record, blob_at: Position, end: Position) -> Result<(), Fault> {
+    pub fn apply(
+        &mut self,
+        record: &Record,
+        blob_at: Position,
+        end: Position,
+    ) -> Result<(), Fault> {
         let moment = Moment { now: self.now, end };
-        match record {
+        match *record {
             Record::Time(now) => self.now = now,
-            Record::Queue(queue, event) => {
+            Record::Queue(queue, ref event) => {
                 if let Some(MessageId(id)) = event.new_id() {
                     if !(self.next_id..MessageId::LIMIT).contains(&id) {
                         return Err("a record uses a message id out of turn");
@@ -76,7 +81,7 @@ impl State {
             }
             Record::IdLimit(limit) => self.id_limit = limit.min(MessageId::LIMIT),
             Record::ClockStep(step_ms) => self.step_clock(step_ms, moment),
-            other => self.apply_topology(other, end)?,
+            _ => self.apply_topology(record.clone(), end)?,
         }
         Ok(())
     }
@@ -174,8 +179,8 @@ const PLACES_PER_MS: u64 = 1 << 16;
 
 impl Queue {
     #[inline(always)]
-    pub fn apply(&mut self, event: Event, blob_at: Position, moment: Moment) -> Result<(), Fault> {
-        match event {
+    pub fn apply(&mut self, event: &Event, blob_at: Position, moment: Moment) -> Result<(), Fault> {
+        match *event {
             Event::Enqueue { id, shape, terms: None } if self.backlog.takes(id) => {
                 self.backlog.push(Slot {
                     id,
@@ -184,15 +189,15 @@ impl Queue {
                 });
                 self.count_in(id, None);
             }
-            Event::Enqueue { id, shape, terms } => {
-                self.enqueue(id, Blob { at: blob_at, shape }, terms, moment);
+            Event::Enqueue { id, shape, ref terms } => {
+                self.enqueue(id, Blob { at: blob_at, shape }, terms.as_deref(), moment);
             }
-            Event::Copy { id, blob, terms } => self.enqueue(id, blob, terms, moment),
-            Event::Restore { id, shape, standing, key } => {
-                self.restore(id, Blob { at: blob_at, shape }, *standing, moment);
-                self.count_in(id, key);
+            Event::Copy { id, blob, ref terms } => self.enqueue(id, blob, terms.as_deref(), moment),
+            Event::Restore { id, shape, ref standing, ref key } => {
+                self.restore(id, Blob { at: blob_at, shape }, **standing, moment);
+                self.count_in(id, key.clone());
             }
-            Event::Lease { ids, until, serial, detached } => {
+            Event::Lease { ref ids, until, serial, detached } => {
                 for id in ids.iter() {
                     self.change(id, moment, |entry| entry.leased(until, serial, detached))?;
                     bump(&mut self.totals.leased);
@@ -202,7 +207,7 @@ impl Queue {
                 let phase = Phase::leased(detached);
                 self.change(id, moment, |entry| Entry { phase, at: until, ..entry })?;
             }
-            Event::Remove { ids, cause } => self.remove_all(&ids, cause, moment)?,
+            Event::Remove { ref ids, cause } => self.remove_all(ids, cause, moment)?,
             Event::Return { id, due, cause, note } => {
                 self.change(id, moment, |entry| {
                     let attempts = entry.attempts.saturating_sub((cause != Return::Failed).into());
@@ -234,7 +239,7 @@ impl Queue {
                 Phase::Outbound(reason) => Entry { phase: Phase::Dead(reason), ..entry },
                 _ => entry,
             })?,
-            Event::Replay { ids } => {
+            Event::Replay { ref ids } => {
                 for id in ids.iter() {
                     let fresh = |entry| Entry { attempts: 0, since: moment.now, ..entry };
                     self.change(id, moment, |entry| waiting(fresh(entry), Time::ALWAYS, moment))?;
@@ -282,9 +287,9 @@ impl Queue {
         self.update(id, moment, change).ok_or(NO_MESSAGE)
     }
 
-    fn enqueue(&mut self, id: MessageId, blob: Blob, terms: Option<Box<Terms>>, moment: Moment) {
+    fn enqueue(&mut self, id: MessageId, blob: Blob, terms: Option<&Terms>, moment: Moment) {
         let plain = Entry::from(Slot { id, blob, enqueued: moment.now });
-        let Terms { due, ttl_ms, priority, group, key } = *terms.unwrap_or_default();
+        let Terms { due, ttl_ms, priority, group, key } = terms.cloned().unwrap_or_default();
         let (since, ttl_ms) = (due.max(moment.now), ttl_ms.unwrap_or(Entry::NO_TTL));
         self.admit(waiting(Entry { since, ttl_ms, priority, group, ..plain }, due, moment), moment);
         self.count_in(id, key);

@@ -25,7 +25,7 @@ pub(super) struct Before(Slot);
 
 impl Before {
     /// A slot as its distances from the one before, which stay the same under steady traffic.
-    #[inline]
+    #[inline(always)]
     pub fn columns(&mut self, slot: Slot) -> [u64; 5] {
         let before = std::mem::replace(&mut self.0, slot);
         [
@@ -37,15 +37,16 @@ impl Before {
         ]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot(&mut self, [id, at, envelope, body, enqueued]: [u64; 5]) -> Slot {
         let shape = Shape { envelope: envelope as u32, body: body as u32 };
-        self.0 = Slot {
+        let slot = Slot {
             id: MessageId(self.0.id.0.wrapping_add(id)),
             blob: Blob { at: Position(self.0.blob.end().0.wrapping_add(at)), shape },
             enqueued: Time(enqueued),
         };
-        self.0
+        self.0 = slot;
+        slot
     }
 }
 
@@ -86,7 +87,7 @@ struct Packer {
 }
 
 impl Packer {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, slot: Slot) {
         self.rows.pack(self.before.columns(slot), &mut self.bytes);
         self.count += 1;
@@ -148,7 +149,7 @@ impl Backlog {
     }
 
     /// Adds a slot that the backlog [takes](Self::takes).
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, slot: Slot) {
         self.count_in(slot);
         if self.front.is_none() {
@@ -204,7 +205,7 @@ impl Backlog {
     }
 
     /// Removes the first slot, if it has this id.
-    #[inline]
+    #[inline(always)]
     pub fn remove_front(&mut self, id: MessageId) -> Option<Slot> {
         let front = self.front.filter(|front| front.id == id)?;
         self.advance();

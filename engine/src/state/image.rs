@@ -207,7 +207,7 @@ impl Loader {
             (Part::Key(key), Some((_, queue))) => queue.keys.insert(key),
             (Part::Record(record @ (Record::Exchange { .. } | Record::Bind { .. })), _) => {
                 self.end_queue()?;
-                self.state.apply(record, Position(0), Position(0)).ok()?;
+                self.state.apply(&record, Position(0), Position(0)).ok()?;
             }
             _ => return None,
         }

@@ -15,7 +15,7 @@ use crate::log::reader::Frame;
 use crate::time::Time;
 use crate::{ExchangeKind, Few, MessageId, Position, QueueConfig, Reason, codec};
 
-#[derive(Debug, Encode, Decode)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub(crate) enum Record {
     /// The time of the records that follow. Every frame starts with one.
     Time(Time),
@@ -46,7 +46,7 @@ pub(crate) enum Record {
 }
 
 /// What happens to the messages of one queue.
-#[derive(Debug, Encode, Decode)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub(crate) enum Event {
     /// Followed by the message's blob.
     Enqueue {

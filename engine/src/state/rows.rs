@@ -14,18 +14,20 @@ impl<const N: usize> Default for Rows<N> {
 }
 
 impl<const N: usize> Rows<N> {
-    #[inline]
+    #[inline(always)]
     pub fn pack(&mut self, row: [u64; N], out: &mut Vec<u8>) {
-        let changed = |column: usize| row[column] != self.0[column];
-        put((0..N).map(|column| u64::from(changed(column)) << column).sum(), out);
-        for column in (0..N).filter(|column| changed(*column)) {
-            let difference = row[column].wrapping_sub(self.0[column]) as i64;
+        let mut mask = 0;
+        for (column, (new, old)) in row.iter().zip(&self.0).enumerate() {
+            mask |= u64::from(new != old) << column;
+        }
+        put(mask, out);
+        for (new, old) in row.into_iter().zip(&mut self.0).filter(|(new, old)| new != *old) {
+            let difference = new.wrapping_sub(std::mem::replace(old, new)) as i64;
             put(((difference << 1) ^ (difference >> 63)) as u64, out);
         }
-        self.0 = row;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&mut self, bytes: &mut &[u8]) -> Option<[u64; N]> {
         let mut mask = take(bytes)?;
         while mask != 0 {

@@ -2,70 +2,18 @@
 
 use std::borrow::Cow;
 use std::future::poll_fn;
+use std::mem::take;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::Core;
+use super::delivery::{Delivery, Origin};
 use super::fetch::Fetch;
 use super::line::{Lines, Place};
-use super::seat::Seat;
 use crate::bell::Mode;
 use crate::decide::{Change, Halt, LeaseTerms, STEP};
-use crate::envelope::Envelope;
-use crate::ids::QueueRef;
-use crate::log::blob::Loaded;
 use crate::state::entry::{Ending, Entry};
-use crate::{Few, Position, Result, Token};
-
-/// Where leases come from. They share it, so that each costs one reference.
-///
-/// The alignment keeps its fields off the cache line of that count, which every core writes.
-#[repr(align(64))]
-pub(crate) struct Origin {
-    pub core: Arc<Core>,
-    pub queue: QueueRef,
-    pub seat: Option<Arc<Seat>>,
-}
-
-/// The duty to end a lease. If it is dropped unfulfilled, it ends the lease itself.
-pub(crate) struct Grant {
-    pub origin: Arc<Origin>,
-    pub token: Token,
-    /// How; `None` once the lease is in other hands.
-    pub ending: Option<Ending>,
-}
-
-impl Drop for Grant {
-    #[inline]
-    fn drop(&mut self) {
-        if self.ending.is_some() || self.origin.seat.is_some() {
-            self.origin.let_go(&[self.token], self.ending);
-        }
-    }
-}
-
-impl Origin {
-    /// Frees the consumer's room for these leases, and ends them if there is an `ending`.
-    fn let_go(&self, tokens: &[Token], ending: Option<Ending>) {
-        if let Some(ending) = ending {
-            let panicked = ending == Ending::Dropped && std::thread::panicking();
-            let ending = if panicked { Ending::Panicked } else { ending };
-            self.core.abandon(tokens.iter().copied(), ending);
-        }
-        if let Some(seat) = &self.seat {
-            tokens.iter().for_each(|token| seat.let_go(*token));
-        }
-    }
-}
-
-/// A leased message that has passed its checksum.
-pub(crate) struct Delivery {
-    pub grant: Grant,
-    pub entry: Entry,
-    pub stored: Loaded,
-    pub envelope: Option<Box<Envelope>>,
-}
+use crate::{Few, Position, Result};
 
 /// How long a caller waits for a message.
 #[derive(Clone, Copy)]
@@ -87,17 +35,6 @@ impl Patience {
 pub(crate) struct Request<'a> {
     origin: Cow<'a, Arc<Origin>>,
     place: Place,
-}
-
-impl Core {
-    /// Ends leases that nobody holds any more. It never waits, and on a closed store does nothing.
-    pub fn abandon(&self, tokens: impl IntoIterator<Item = Token>, ending: Ending) {
-        let abandon = |change: &mut Change, _: &mut Lines| {
-            tokens.into_iter().for_each(|token| change.abandon(token, ending));
-            Ok(())
-        };
-        let _ = self.try_change(false, abandon);
-    }
 }
 
 impl<'a> Request<'a> {
@@ -143,16 +80,13 @@ impl<'a> Request<'a> {
             place.ticket = None;
             let builds_on = if terms.detached { receipt.end } else { builds_on.min(receipt.end) };
             core.reach(mode, &receipt, builds_on).await?;
-            let damaged = {
-                let stored = core.load(mode, &mut haul.fetch).await?;
-                haul.deliver(stored, taken)
-            };
+            core.load(mode, &mut haul.fetch).await?;
+            let damaged = haul.deliver(taken);
             if !damaged.is_empty() {
                 let condemn = |change: &mut Change| {
-                    damaged.iter().try_for_each(|grant| change.condemn(grant.token))
+                    damaged.iter().try_for_each(|delivery| change.condemn(delivery.token()))
                 };
-                // The room for this may have to come from the files that the haul pins.
-                drop(haul);
+
                 Box::pin(core.commit(mode, condemn)).await?;
             }
             if !taken.is_empty() {
@@ -209,10 +143,6 @@ fn step_out(origin: &Origin, place: &mut Place, lines: &mut Lines) {
     }
 }
 
-fn token(queue: &QueueRef, entry: &Entry) -> Token {
-    Token { queue: queue.id, id: entry.id, serial: entry.stamp }
-}
-
 /// Leases on their way to the caller. If the call fails or is cancelled, they never happened.
 struct Haul<'a> {
     origin: &'a Arc<Origin>,
@@ -246,26 +176,16 @@ impl Haul<'_> {
         }
         let builds_on = change.lease(queue, terms, &mut self.entries)?;
         if let Some(seat) = seat {
-            seat.hold(self.entries.iter().map(|entry| token(queue, entry)));
+            seat.hold(self.entries.iter().map(|entry| self.origin.token(entry)));
         }
         self.fetch.want(core, self.entries.iter().map(|entry| entry.blob));
         Ok(Some(builds_on))
     }
 
-    /// Puts the deliveries in `taken`, and gives the leases of damaged messages.
-    fn deliver(&mut self, stored: Few<Loaded>, taken: &mut Few<Delivery>) -> Vec<Grant> {
-        let mut damaged = Vec::new();
-        taken.reserve(stored.len());
-        for (&entry, stored) in self.entries.iter().zip(stored) {
-            let (origin, token) = (self.origin.clone(), token(&self.origin.queue, &entry));
-            let grant = Grant { origin, token, ending: Some(Ending::Undelivered) };
-            match Envelope::open(&stored) {
-                Ok(envelope) => taken.push(Delivery { grant, entry, stored, envelope }),
-                Err(()) => damaged.push(grant),
-            }
-        }
-        self.entries.clear();
-        damaged
+    /// Puts the deliveries in `taken`, and gives those of damaged messages.
+    fn deliver(&mut self, taken: &mut Few<Delivery>) -> Vec<Delivery> {
+        let (entries, loads) = (take(&mut self.entries), take(&mut self.fetch.loads));
+        Delivery::share_out(self.origin.clone(), entries, loads, taken)
     }
 }
 
@@ -273,7 +193,7 @@ impl Drop for Haul<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.entries.is_empty() {
-            let tokens = self.entries.iter().map(|entry| token(&self.origin.queue, entry));
+            let tokens = self.entries.iter().map(|entry| self.origin.token(entry));
             self.origin.let_go(&Vec::from_iter(tokens), Some(Ending::Undelivered));
         }
     }
