@@ -193,3 +193,67 @@ fn in_process_crash_mode_a_power_cut_goes_back_to_an_earlier_point_whole() -> Te
     }
     Ok(())
 }
+
+#[test]
+fn each_sync_of_the_log_is_counted_and_timed() -> Test {
+    let rig = Rig::with(Options::new().background(false), no_backoff())?;
+    let before = rig.store.stats();
+    rig.disk.set_sync_delay(2 * MS);
+    (0..3).try_for_each(|_| rig.jobs.enqueue("job").map(drop))?;
+    let after = rig.store.stats();
+    assert_eq!(after.syncs, before.syncs + 3);
+    let took = after.sync_time - before.sync_time;
+    assert!(took >= 6 * MS);
+    for (&(bound, now), (_, earlier)) in after.sync_latency.iter().zip(before.sync_latency) {
+        assert!(bound >= 2 * MS || now == earlier, "a sync was counted within {bound:?}");
+        assert!(bound < took || now == earlier + 3, "a sync is missing within {bound:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_async_call_that_arrives_during_a_blocking_callers_sync_gets_the_next() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    rig.jobs.enqueue("first")?;
+    rig.disk.hold_syncs();
+    let jobs = rig.jobs.clone();
+    let leader = thread::spawn(move || jobs.enqueue("blocking"));
+    assert!(rig.disk.wait_for_held_sync(PATIENCE));
+    let mut late = pin!(rig.jobs.enqueue_async("async"));
+    assert!(poll_once(&mut late).is_none());
+    let before = rig.store.stats().syncs;
+    rig.disk.release_syncs();
+    joined(leader)?;
+    // Not by polling, which would ask for the sync again.
+    eventually(|| rig.store.stats().syncs >= before + 2);
+    block_on(late)?;
+    Ok(())
+}
+
+#[test]
+fn a_sync_that_falls_due_during_a_slow_one_still_happens() -> Test {
+    let rig = Rig::with(Options::new().durability(Durability::ProcessCrash), no_backoff())?;
+    rig.jobs.enqueue("first")?;
+    rig.store.sync()?;
+    rig.disk.hold_syncs();
+    rig.jobs.enqueue("in the slow sync")?;
+    assert!(rig.disk.wait_for_held_sync(PATIENCE));
+    rig.jobs.enqueue("overdue")?;
+    thread::sleep(100 * MS);
+    rig.disk.release_syncs();
+    eventually(|| rig.store.end_position().get() as u32 as usize == log_end(&rig));
+    Ok(())
+}
+
+#[test]
+fn an_async_call_that_needs_no_sync_still_waits_for_its_write() -> Test {
+    let mut rig = unhurried(1, 4 * KIB)?;
+    let jobs = rig.jobs.clone();
+    let mut enqueue = pin!(jobs.enqueue_async("written"));
+    assert!(poll_once(&mut enqueue).is_none());
+    assert!(rig.store.step(walq::Chore::Write));
+    poll_once(&mut enqueue).ok_or("it still waits")??;
+    rig.kill()?;
+    assert_eq!(bodies(&rig.jobs)?, ["synced", "written"]);
+    Ok(())
+}

@@ -6,6 +6,7 @@ mod files;
 mod forged;
 mod ledger;
 mod rig;
+mod segment;
 
 use std::{
     thread,
@@ -17,6 +18,7 @@ pub use files::*;
 pub use forged::*;
 pub use ledger::*;
 pub use rig::*;
+pub use segment::*;
 use walq::{Backoff, DeadLetter, Lease, Queue, QueueConfig, Select, State};
 
 /// `?` on this panics at its line, as `unwrap` would.
