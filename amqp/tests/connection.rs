@@ -1,18 +1,21 @@
-//! What no well-behaved client library would send, and logins from other machines.
+//! What no well-behaved client library would send, logins from other machines, and odd clocks.
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
+use std::thread;
 use std::time::Duration;
 
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, gen_frame, parse_frame};
 use amq_protocol::protocol::{
     AMQPClass, BasicProperties, basic, channel, confirm, connection, queue, tx,
 };
+use amq_protocol::types::{AMQPValue, FieldTable};
 use walq::sim::{Fault, Op, SimDisk};
-use walq::{Options, Store};
-use walq_amqp::{ServerOptions, Users};
+use walq::{ManualClock, Options, QueueConfig, Store};
+use walq_amqp::{Server, ServerOptions, Users};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const HOUR: Duration = Duration::from_secs(3600);
 
 macro_rules! method {
     ($channel:expr, $class:ident, $module:ident::$name:ident { $($field:ident: $value:expr),* }) => {{
@@ -92,6 +95,53 @@ fn confirmed(replies: &[AMQPFrame]) -> u64 {
         _ => None,
     });
     tags.max().unwrap_or(0)
+}
+
+/// A guest on a socket, with channel 1 open.
+struct Guest(TcpStream);
+
+impl Guest {
+    fn of(server: &Server) -> Self {
+        let stream = TcpStream::connect(server.address()).expect("the server listens");
+        stream.set_read_timeout(Some(Duration::from_secs(30))).expect("a valid timeout");
+        let mut guest = Self(stream);
+        guest.send(&login("guest", "guest"));
+        while !matches!(guest.next_method(), AMQPClass::Channel(_)) {}
+        guest
+    }
+
+    fn send(&mut self, frames: &[u8]) {
+        self.0.write_all(frames).expect("the server reads");
+    }
+
+    fn next_method(&mut self) -> AMQPClass {
+        let mut bytes = Vec::new();
+        loop {
+            let mut byte = [0];
+            self.0.read_exact(&mut byte).expect("the server answers");
+            bytes.extend(byte);
+            match parse_frame(&bytes[..]) {
+                Ok((_, AMQPFrame::Method(_, method))) => return method,
+                Ok(_) => bytes.clear(),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn ask(&mut self, request: &[u8]) -> AMQPClass {
+        self.send(request);
+        self.next_method()
+    }
+}
+
+/// A served store with one message in `q`.
+fn served_on(clock: &ManualClock, lease_time: Duration) -> (Store, Server) {
+    let options = Options::new().disk(SimDisk::new(0)).clock(clock.clone());
+    let store = options.open("store").expect("the store opens");
+    let queue = store.declare("q", QueueConfig::new().lease_time(lease_time));
+    queue.and_then(|queue| queue.enqueue("m")).expect("the store works");
+    let server = ServerOptions::new().start(&store, "127.0.0.1:0").expect("the server starts");
+    (store, server)
 }
 
 #[test]
@@ -277,4 +327,61 @@ fn clients_are_accepted_while_a_change_to_a_queue_waits_for_the_disk() {
     });
     disk.release_syncs();
     assert!(held && greeted.is_ok(), "{held}, {greeted:?}");
+}
+
+#[test]
+fn the_longest_handshake_timeout_is_no_timeout() {
+    let options = ServerOptions::new().handshake_timeout(Duration::MAX);
+    let replies = options.converse(&store(), LOOPBACK, &login("guest", "guest")).unwrap();
+    assert!(matches!(frames(&replies).last(), Some(AMQPFrame::Method(1, _))));
+}
+
+#[test]
+fn a_step_of_the_clock_does_not_time_out_a_delivery() {
+    let clock = ManualClock::new();
+    let (store, server) = served_on(&clock, HOUR);
+    let mut guest = Guest::of(&server);
+    guest.ask(&method!(1, Basic, basic::Get { queue: "q" }));
+    clock.set_wall(clock.now() + 2 * HOUR);
+    // A turn looks at the deadlines only after it has answered.
+    let qos = method!(1, Basic, basic::Qos {});
+    for request in [qos.clone(), [method!(1, Basic, basic::Ack { multiple: true }), qos].concat()] {
+        let reply = guest.ask(&request);
+        assert!(matches!(reply, AMQPClass::Basic(basic::AMQPMethod::QosOk(_))), "{reply:?}");
+    }
+    assert_eq!(store.queue("q").unwrap().stats().totals.acked, 1);
+}
+
+#[test]
+fn a_delivery_times_out_though_the_clock_steps_back() {
+    let clock = ManualClock::new();
+    let (_store, server) = served_on(&clock, Duration::from_millis(200));
+    let mut guest = Guest::of(&server);
+    guest.ask(&method!(1, Basic, basic::Get { queue: "q" }));
+    clock.set_wall(clock.now() - HOUR);
+    clock.advance(Duration::from_millis(200));
+    let notice = guest.next_method();
+    assert!(matches!(notice, AMQPClass::Channel(channel::AMQPMethod::Close(_))), "{notice:?}");
+}
+
+#[test]
+fn a_step_of_the_clock_does_not_expire_a_queue() {
+    let clock = ManualClock::new();
+    let (store, server) = served_on(&clock, HOUR);
+    let mut guest = Guest::of(&server);
+    let mut declare = |name: &str, expires: i32| {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-expires".into(), AMQPValue::LongInt(expires));
+        guest.ask(&method!(1, Queue, queue::Declare { queue: name, arguments: arguments }));
+    };
+    declare("lasting", 3_600_000);
+    clock.set_wall(clock.now() + 2 * HOUR);
+    // Once two of these have gone in turn, a whole sweep has seen the new date.
+    for _ in 0..2 {
+        declare("fleeting", 1);
+        clock.advance(Duration::from_millis(1));
+        let mut polls = (0..3000).inspect(|_| thread::sleep(Duration::from_millis(10)));
+        assert!(polls.any(|_| store.find_queue("fleeting").is_err()));
+    }
+    assert!(store.find_queue("lasting").is_ok());
 }

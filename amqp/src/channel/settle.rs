@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Instant;
 
 use amq_protocol::protocol::AMQPSoftError as Soft;
 use walq::{Consumer, Error, Lease, Outcome, Queue};
@@ -14,6 +14,8 @@ use crate::refusal::{Result, refuse};
 pub(super) struct Delivery {
     tag: u64,
     lease: Lease,
+    /// The lease's own is a date, which a step of the clock makes wrong.
+    deadline: Instant,
     queue: Queue,
     /// `None` if it was fetched with `basic.get`.
     consumer: Option<Arc<Consumer>>,
@@ -35,7 +37,7 @@ pub(super) struct Unacked {
     /// How many went to consumers, which is what a prefetch limits.
     pub consumed: usize,
     /// No deadline is earlier than this.
-    next_deadline: Option<SystemTime>,
+    next_deadline: Option<Instant>,
     /// Dropping the engine's consumer releases its leases, so cancelled ones stay until theirs
     /// have been settled and submitted.
     pub cancelled: Vec<Arc<Consumer>>,
@@ -73,11 +75,12 @@ impl Unacked {
         self.count += 1;
         self.bytes += weight(&lease);
         self.consumed += usize::from(consumer.is_some());
-        self.put_back(Delivery { tag, lease, queue, consumer });
+        let left = lease.deadline().duration_since(link.topology.store.now()).unwrap_or_default();
+        self.put_back(Delivery { tag, lease, deadline: Instant::now() + left, queue, consumer });
     }
 
     pub fn put_back(&mut self, delivery: Delivery) {
-        let deadline = delivery.lease.deadline();
+        let deadline = delivery.deadline;
         self.next_deadline = Some(self.next_deadline.map_or(deadline, |next| next.min(deadline)));
         self.by_tag.insert(delivery.tag, delivery);
     }
@@ -131,12 +134,11 @@ impl Channel {
     }
 
     /// Whether a delivery has outlived its lease.
-    pub fn is_overdue(&mut self, now: SystemTime) -> bool {
+    pub fn is_overdue(&mut self, now: Instant) -> bool {
         let unacked = &mut self.unacked;
-        let passed =
-            |deadline: Option<SystemTime>| deadline.is_some_and(|deadline| deadline <= now);
+        let passed = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
         if passed(unacked.next_deadline) {
-            unacked.next_deadline = unacked.by_tag.values().map(|held| held.lease.deadline()).min();
+            unacked.next_deadline = unacked.by_tag.values().map(|held| held.deadline).min();
         }
         passed(unacked.next_deadline)
     }

@@ -62,8 +62,8 @@ pub(crate) struct Connection {
     last_served: u16,
     /// Whether the last turn left work that only needs room in the output.
     unfinished_turn: bool,
-    /// When the connection is given up, unless it is open.
-    deadline: Instant,
+    /// When the connection is given up, unless it is open. `None` is never.
+    deadline: Option<Instant>,
     now: Instant,
     last_heard: Instant,
     last_heartbeat: Instant,
@@ -85,7 +85,7 @@ impl Connection {
             closing_channels: HashSet::new(),
             last_served: 0,
             unfinished_turn: false,
-            deadline: now + options.handshake_timeout,
+            deadline: now.checked_add(options.handshake_timeout),
             now,
             last_heard: now,
             last_heartbeat: now,
@@ -117,7 +117,7 @@ impl Connection {
         match self.phase {
             Phase::Open => false,
             Phase::Closed if flushed => true,
-            _ => self.now >= self.deadline,
+            _ => self.deadline.is_some_and(|deadline| self.now >= deadline),
         }
     }
 
@@ -156,14 +156,12 @@ impl Connection {
     }
 
     fn check_limits(&mut self) -> Result {
-        let store = &self.link.topology.store;
-        let limit = UNFINISHED_BYTES.max(2 * store.max_body_bytes());
+        let limit = UNFINISHED_BYTES.max(2 * self.link.topology.store.max_body_bytes());
         if self.channels.values().map(Channel::unfinished_bytes).sum::<usize>() > limit {
             refuse!(Hard::RESOURCEERROR, "over {limit} bytes of publishes are unfinished");
         }
-        let now = store.now();
         let overdue =
-            self.channels.iter_mut().filter_map(|(id, c)| c.is_overdue(now).then_some(*id));
+            self.channels.iter_mut().filter_map(|(id, c)| c.is_overdue(self.now).then_some(*id));
         for id in overdue.collect::<Vec<_>>() {
             let reason = format!("delivery acknowledgement on channel {id} timed out");
             self.refuse_channel(id, Refusal::new(Soft::PRECONDITIONFAILED, reason), (0, 0))?;
@@ -228,7 +226,7 @@ impl Connection {
     /// Closes the connection because the server is stopping.
     pub fn shut_down(&mut self) {
         if !matches!(self.phase, Phase::Open) {
-            self.deadline = self.now;
+            self.deadline = Some(self.now);
             return;
         }
         self.link.stopping = true;
@@ -255,7 +253,7 @@ impl Connection {
     /// Lets go of everything that the client held.
     fn end(&mut self, next: Phase) {
         let was_open = matches!(std::mem::replace(&mut self.phase, next), Phase::Open);
-        self.deadline = self.now + CLOSE_TIMEOUT;
+        self.deadline = Some(self.now + CLOSE_TIMEOUT);
         if !was_open {
             return;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use amq_protocol::protocol::queue::{AMQPMethod, Declare, DeclareOk, Delete};
 use amq_protocol::protocol::{AMQPClass, AMQPSoftError as Soft};
@@ -25,7 +25,21 @@ pub(super) struct Usage {
     consumers: Vec<ConsumerId>,
     exclusive_consumer: bool,
     expires: Option<Duration>,
-    last_used: SystemTime,
+    /// Not a date, or a step of the clock would delete the queue.
+    last_used: Instant,
+}
+
+fn touch<'a>(usages: &'a mut Usages, name: &str) -> &'a mut Usage {
+    let now = Instant::now();
+    let usage = usages.entry(name.into()).or_insert_with(|| Usage {
+        owner: None,
+        consumers: Vec::new(),
+        exclusive_consumer: false,
+        expires: None,
+        last_used: now,
+    });
+    usage.last_used = now;
+    usage
 }
 
 /// A queue to take deliveries from.
@@ -51,23 +65,10 @@ impl Topology {
             if declare.exclusive || !declare.durable {
                 self.remove_queue(&mut usages, queue.name())?;
             } else if let Ok(Settings { expires: Some(expires), .. }) = Settings::of(&declare) {
-                self.touch(&mut usages, queue.name()).expires = Some(expires);
+                touch(&mut usages, queue.name()).expires = Some(expires);
             }
         }
         Ok(())
-    }
-
-    fn touch<'a>(&self, usages: &'a mut Usages, name: &str) -> &'a mut Usage {
-        let now = self.store.now();
-        let usage = usages.entry(name.into()).or_insert_with(|| Usage {
-            owner: None,
-            consumers: Vec::new(),
-            exclusive_consumer: false,
-            expires: None,
-            last_used: now,
-        });
-        usage.last_used = now;
-        usage
     }
 
     /// Finds a queue that `client` may use.
@@ -112,7 +113,7 @@ impl Topology {
         Ok(DeclareOk {
             queue: queue.name().into(),
             message_count: count(queue.stats().ready),
-            consumer_count: self.touch(&mut usages, queue.name()).consumers.len() as u32,
+            consumer_count: touch(&mut usages, queue.name()).consumers.len() as u32,
         })
     }
 
@@ -127,7 +128,7 @@ impl Topology {
         config.metadata = to_metadata(AMQPClass::Queue(AMQPMethod::Declare(declare)))?;
         let queue = self.store.declare(&name, config)?;
         usages.remove(&name);
-        let usage = self.touch(usages, &name);
+        let usage = touch(usages, &name);
         (usage.owner, usage.expires) = (owner, expires);
         Ok(queue)
     }
@@ -191,14 +192,14 @@ impl Topology {
     }
 
     pub fn delete_expired_queues(&self) {
-        let now = self.store.now();
+        let now = Instant::now();
         for (name, usage) in self.usage.lock().iter_mut() {
             if usage.expires.is_some() && usage.consumers.is_empty() && self.is_forwarded(name) {
                 usage.last_used = now;
             }
         }
         self.retire_all(|usage| {
-            let idle = now.duration_since(usage.last_used).unwrap_or_default();
+            let idle = now.duration_since(usage.last_used);
             usage.consumers.is_empty() && usage.expires.is_some_and(|expires| idle >= expires)
         });
     }
@@ -213,7 +214,7 @@ impl Topology {
     pub fn source(&self, name: &str, client: ConnectionId) -> Result<Source> {
         let mut usages = self.usage.lock();
         let queue = self.access(&usages, name, client)?;
-        self.touch(&mut usages, name);
+        touch(&mut usages, name);
         Source::new(queue)
     }
 
@@ -226,7 +227,7 @@ impl Topology {
     ) -> Result<(ConsumerId, Source)> {
         let mut usages = self.usage.lock();
         let source = Source::new(self.access(&usages, name, client)?)?;
-        let usage = self.touch(&mut usages, name);
+        let usage = touch(&mut usages, name);
         if !usage.consumers.is_empty() && (exclusive || usage.exclusive_consumer) {
             refuse!(Soft::ACCESSREFUSED, "queue '{name}' in vhost '/' in exclusive use");
         }
@@ -244,7 +245,7 @@ impl Topology {
             return;
         };
         usage.consumers.swap_remove(index);
-        if self.touch(&mut usages, name).consumers.is_empty() {
+        if touch(&mut usages, name).consumers.is_empty() {
             self.retire(&mut usages, name, |declare| declare.auto_delete);
         }
     }
