@@ -3,7 +3,7 @@
 #![cfg(feature = "history")]
 #![allow(clippy::unwrap_used)]
 
-use std::{fs, time::Duration};
+use std::{fs, sync::mpsc, thread, time::Duration};
 
 use tempfile::TempDir;
 use walq::{ManualClock, Message, Options, Store};
@@ -89,6 +89,22 @@ fn history_of_a_message_that_is_still_there_does_not_expire() {
     app.store.delete_queue("jobs").unwrap();
     app.clock.advance(DAY * 2);
     assert_eq!(app.kinds("slow"), [""; 0]);
+}
+
+#[test]
+fn history_answers_though_looking_over_a_backlog_takes_longer_than_its_retention() {
+    let (answer, answered) = mpsc::channel();
+    thread::spawn(move || {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let admin = walq_admin::serve(&store).unwrap();
+        admin.keep_history(Duration::from_millis(1)).unwrap();
+        let sent = store.queue("jobs").unwrap().enqueue_batch(["x"; 3000]).unwrap();
+        let request = Request::History(Some(sent[0].id.get()), None);
+        let story: Story = Client::new(Opener::new(dir.path())).call(request).unwrap();
+        answer.send(story.events.len())
+    });
+    assert_eq!(answered.recv_timeout(Duration::from_secs(60)), Ok(1));
 }
 
 #[test]

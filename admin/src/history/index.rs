@@ -25,6 +25,9 @@ use crate::{Error, Event, Gap, Result, Story, Time, event::LogReader, values::mi
 const CURSOR: &[u8] = b"c";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const EXPIRY_STEP: usize = 1024;
+/// The least time between two looks at a message that is still in the store. Were it only the
+/// retention, a backlog could fall due again before one pass over it had ended.
+const RECHECK_MS: u64 = 3_600_000;
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Encode, Decode)]
@@ -121,7 +124,7 @@ impl Index {
             if decode::<Event>(&last?)?.at.0 >= horizon {
                 // That event has a mark of its own.
             } else if self.store.message(id.into())?.is_some() {
-                batch.insert(key(b't', &[now, id]), &[]);
+                batch.insert(key(b't', &[now.max(horizon.saturating_add(RECHECK_MS)), id]), &[]);
             } else {
                 for entry in events {
                     let (place, event) = entry?;
