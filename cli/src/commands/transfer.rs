@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
+use serde::{Deserialize, de::IgnoredAny};
 use walq_admin::{Record, Request};
 
 use crate::{
@@ -109,7 +110,7 @@ fn encode(line: &[u8], queue: Option<&str>, to: &mut Vec<u8>) -> Result<()> {
         Some('{') => {}
         Some(_) => bail!("each line must be one JSON object (`jq -c '.[]'` splits an array)"),
     }
-    let mut record: Record = serde_json::from_str(line).map_err(|error| {
+    let mut record = parse(line).map_err(|error| {
         // The parser sees one line at a time, so the line that it names is always the first.
         anyhow!("{}", error.to_string().replace(" at line 1 column ", " at column "))
     })?;
@@ -118,6 +119,24 @@ fn encode(line: &[u8], queue: Option<&str>, to: &mut Vec<u8>) -> Result<()> {
     }
     bincode::encode_into_std_write(&record, to, bincode::config::standard())?;
     Ok(())
+}
+
+fn parse(line: &str) -> serde_json::Result<Record> {
+    /// What `show` prints. It is tried second, because flattening buffers the whole line.
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Shown {
+        #[serde(rename = "why")]
+        _why: IgnoredAny,
+        #[serde(flatten)]
+        record: Record,
+    }
+    match serde_json::from_str(line) {
+        Err(error) if error.to_string().starts_with("unknown field `why`") => {
+            serde_json::from_str(line).map(|shown: Shown| shown.record)
+        }
+        parsed => parsed,
+    }
 }
 
 fn decode(mut bytes: &[u8]) -> Result<Vec<Record>> {

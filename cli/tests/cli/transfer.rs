@@ -95,3 +95,19 @@ fn a_store_can_import_its_own_export_under_new_ids() {
     export.finish().ok();
     assert_eq!(column(&walq.json("list jobs"), "body"), json!(["a", "b", "a", "b"]));
 }
+
+#[test]
+fn whatever_prints_a_message_prints_what_an_import_takes() {
+    let walq = Fixture::new();
+    let dead = walq.bury("jobs", "dead", "no");
+    let ready = walq.ok("enqueue jobs x --header b=1 --header a=2 --header b=3");
+    let shows = [dead, ready].map(|id| format!("show {id}"));
+    let others = ["list jobs", "dead list jobs", "lease jobs"];
+    for command in shows.iter().map(String::as_str).chain(others) {
+        let printed = walq.ok(&format!("{command} --json"));
+        assert_eq!(walq.feed("import -s copy", printed).ok(), "1", "{command}");
+    }
+    assert_eq!(walq.ok("export -s copy").matches(r#"{"b":"1","a":"2","b":"3"}"#).count(), 3);
+    let mistyped = r#"{"why": "", "queue": "jobs", "body": "x", "kye": "k"}"#;
+    walq.feed("import", mistyped).fails(1, "unknown field `kye`");
+}
