@@ -49,7 +49,7 @@ pub struct Publish {
 struct Message {
     /// The body [default: all of standard input]
     body: Option<OsString>,
-    /// Your own name for the message; repeating it adds nothing
+    /// Your own name for the message; repeating it with the same body adds nothing
     #[arg(long)]
     key: Option<String>,
     /// Deliver no sooner than this from now
