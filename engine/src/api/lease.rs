@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime};
 
 use super::twins;
 use crate::bell::{Mode, block_on};
-
 use crate::runtime::{Core, Delivery};
 use crate::state::entry::Ending;
 use crate::time::Time;

@@ -117,7 +117,7 @@ fn copy_messages(
         Some(((queue.name.clone(), entry), entry.blob))
     });
     let (pins, mut batch, mut bytes) = (files.all(), Vec::new(), 0);
-    files.read_each(in_order, &pins, |(queue, entry), blob, stored| {
+    files.read_each(in_order, &pins, |(queue, entry), stored| {
         let mut note = Loads::of(entry.note_blob());
         files.read(&mut note, &pins)?;
         // A letter that was on its way to an exchange is kept in the box.
@@ -135,18 +135,18 @@ fn copy_messages(
         if info.damaged {
             let detail = format!("message {} is missing or fails its checksum", entry.id);
             findings.add(files.folder.corrupt(
-                crate::log::folder::Name::Data(blob.at.file()),
-                blob.at.offset(),
+                crate::log::folder::Name::Data(entry.blob.at.file()),
+                entry.blob.at.offset(),
                 detail,
             ));
             repaired.lost.push((info.queue, entry.id));
             return Ok(());
         }
-        if bytes + blob.shape.len() > BATCH_BYTES {
+        if bytes + entry.blob.shape.len() > BATCH_BYTES {
             bytes = 0;
             store.import(batch.drain(..))?;
         }
-        (bytes, repaired.messages) = (bytes + blob.shape.len() + 64, repaired.messages + 1);
+        (bytes, repaired.messages) = (bytes + entry.blob.shape.len() + 64, repaired.messages + 1);
         batch.push(info);
         Ok(())
     })?;

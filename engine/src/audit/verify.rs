@@ -126,7 +126,8 @@ fn check(
         let blobs = messages
             .flat_map(Entry::blobs)
             .filter(|(_, blob)| !unreadable.contains(&blob.at.file()));
-        files.read_each(blobs, pins, |Entry { id, .. }, blob, stored| {
+        files.read_each(blobs, pins, |Entry { id, .. }, stored| {
+            let blob = stored.blob;
             if !stored.is_intact() {
                 let detail = format!(
                     "message {id} of queue {:?} is missing or fails its checksum",

@@ -131,8 +131,9 @@ impl File for OsFile {
         }
     }
 
-    /// Linux answers this advice by starting to write the dirty pages, and keeps those cached.
-    /// `sync_file_range` does the same no faster, and has no safe wrapper.
+    /// Linux answers this advice by starting to write the dirty pages. It also drops those that are
+    /// clean by then, which few are, and which costs at most a later read. `sync_file_range` would
+    /// drop none, but has no safe wrapper.
     #[cfg(target_os = "linux")]
     fn write_back(&self, bytes: std::ops::Range<u64>) {
         if let len @ Some(_) = bytes.end.saturating_sub(bytes.start).try_into().ok() {

@@ -13,7 +13,7 @@ const RECENT_FRAMES: usize = 1024;
 const AHEAD_WINDOWS: usize = 8;
 
 /// Bytes of a file, with the position of the first.
-pub(super) type Window = (Position, Arc<Vec<u8>>);
+pub(crate) type Window = (Position, Arc<Vec<u8>>);
 
 #[derive(Default)]
 pub(super) struct Cache {

@@ -11,14 +11,16 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 
 use super::Log;
-use super::crowd::Crowd;
+use super::line::{Line, Waiter};
 use super::mark::Mark;
 use super::sync_times::SyncTimes;
 use crate::bell::{Mode, block_on};
 use crate::{Error, Position, Result};
 
-/// How long async callers may gather for a write. For a sync, it is half of the last one's time.
+/// How long async callers may gather for a write.
 const GATHER_WRITE: Duration = Duration::from_micros(30);
+/// For a sync it is half of the last one's time, but no more than this.
+const GATHER_SYNC: Duration = Duration::from_millis(3);
 
 /// How far a caller needs the log to have come.
 #[derive(Clone, Copy)]
@@ -39,37 +41,18 @@ impl Goal {
     }
 }
 
-struct Waiter {
-    target: Position,
-    waker: Waker,
-    mode: Mode,
-}
-
-/// Those who wait for one kind of commit.
-#[derive(Default)]
-struct Line {
-    waiters: Vec<Waiter>,
-    /// Until when the next commit may let callers gather.
-    gather_until: Option<Instant>,
-}
-
 #[derive(Default)]
 pub(super) struct Waiting {
     syncing: bool,
-    pub crowd: Crowd,
+
     for_write: Line,
     for_sync: Line,
     /// Readers that follow the durable end.
     watchers: Vec<Waker>,
-    /// When to sync for the changes that nobody waits for.
+    /// How far to sync for the changes that nobody waits for, and when.
+    unattended: Position,
     sync_at: Option<Instant>,
     times: SyncTimes,
-}
-
-impl Line {
-    fn take_reached(&mut self, reached: Position) -> Vec<Waiter> {
-        self.waiters.extract_if(.., |waiter| waiter.target <= reached).collect()
-    }
 }
 
 fn wake(waiters: Vec<Waiter>) {
@@ -104,7 +87,7 @@ impl Log {
         }
         self.check()?;
         waiting.for_write.waiters.push(Waiter { target, waker: waker.clone(), mode: Mode::Async });
-        self.arrive(&mut waiting.crowd);
+        self.arrive(&mut waiting.for_write);
         drop(waiting);
         self.bells.write.ring();
         Poll::Pending
@@ -121,7 +104,7 @@ impl Log {
             if idle {
                 self.check()?;
             }
-            self.arrive(&mut waiting.crowd);
+            self.arrive(&mut waiting.for_sync);
             if idle && mode == Mode::Blocking {
                 self.lead_sync(waiting, 1);
                 continue;
@@ -165,8 +148,7 @@ impl Log {
         let waiting = self.waiting.lock();
         let wanted = !waiting.for_write.waiters.is_empty();
         if wanted {
-            let until = waiting.for_write.gather_until;
-            self.gather(waiting, until);
+            self.gather(waiting, |waiting| &mut waiting.for_write);
             // An error wakes the waiters, who report it.
             let _ = self.write_up_to(self.end());
         }
@@ -187,16 +169,21 @@ impl Log {
             (tail.end(), tail.wants_sync())
         };
         let mut waiting = self.waiting.lock();
-        if (planned || pressing) && self.durable() < end && self.check().is_ok() {
-            let waker = Waker::noop().clone();
-            waiting.for_sync.waiters.push(Waiter { target: end, waker, mode: Mode::Async });
+        if planned || pressing {
+            waiting.unattended = end;
         }
-        let lead = !waiting.syncing && !waiting.for_sync.waiters.is_empty();
+        let wanted = !waiting.for_sync.waiters.is_empty() || self.lags(&waiting);
+        let lead = wanted && !waiting.syncing;
         let next = waiting.sync_at;
         if lead {
             self.lead_sync(waiting, 0);
         }
         (lead, next)
+    }
+
+    /// Whether changes that nobody waits for are owed a sync.
+    fn lags(&self, waiting: &Waiting) -> bool {
+        self.durable() < waiting.unattended && self.check().is_ok()
     }
 
     pub(super) fn wake_written(&self) {
@@ -206,8 +193,9 @@ impl Log {
         let mut waiting = self.waiting.lock();
         let reached = waiting.for_write.take_reached(self.written());
         self.write_wanted.store(!waiting.for_write.waiters.is_empty(), SeqCst);
-        waiting.crowd.expected += reached.len();
-        waiting.for_write.gather_until = (reached.len() > 1).then(|| Instant::now() + GATHER_WRITE);
+        if reached.len() > 1 {
+            waiting.for_write.expect(reached.len(), Instant::now() + GATHER_WRITE);
+        }
         drop(waiting);
         wake(reached);
     }
@@ -215,8 +203,7 @@ impl Log {
     /// Writes and syncs, for all who wait and for `own` more callers. No sync is under way.
     fn lead_sync(&self, mut waiting: MutexGuard<Waiting>, own: usize) {
         waiting.syncing = true;
-        let until = waiting.for_sync.gather_until;
-        self.gather(waiting, until);
+        self.gather(waiting, |waiting| &mut waiting.for_sync);
         let synced = self.guarded(|| {
             let unsynced = self.write_for_sync()?;
             let started = Instant::now();
@@ -228,20 +215,22 @@ impl Log {
         });
         let mut waiting = self.waiting.lock();
         waiting.syncing = false;
-        if let Ok((target, appended, took, ended)) = synced {
+        if let Ok((target, appended, took, _)) = synced {
             self.synced_bytes.store(appended, Relaxed);
             self.durable.store(target.0, SeqCst);
             waiting.times.add(took);
-            waiting.for_sync.gather_until = Some(ended + took / 2);
         }
         let reached = if self.check().is_ok() { self.durable() } else { Position(u64::MAX) };
         let mut woken = waiting.for_sync.take_reached(reached);
+        let lags = self.lags(&waiting);
         let left = &mut waiting.for_sync.waiters;
         // A blocking caller cannot be cancelled, so it is sure to come and lead.
         let leader = left.iter().position(|waiter| waiter.mode == Mode::Blocking);
-        let unled = leader.is_none() && !left.is_empty();
+        let unled = leader.is_none() && (lags || !left.is_empty());
         woken.splice(..0, leader.map(|place| left.remove(place)));
-        waiting.crowd.expected += own + woken.len();
+        if let Ok((_, _, took, ended)) = synced {
+            waiting.for_sync.expect(own + woken.len(), ended + GATHER_SYNC.min(took / 2));
+        }
         let watchers = std::mem::take(&mut waiting.watchers);
         drop(waiting);
         if unled {
@@ -254,6 +243,14 @@ impl Log {
     /// Wakes all who wait, and gives the error that every caller gets from now on: the first.
     pub(super) fn stop(&self, error: Error) -> Error {
         let error = self.failure.get_or_init(|| error).clone();
+        self.dismiss_waiters();
+        // That thread tells the callers who are waiting for messages.
+        self.bells.write.ring();
+        error
+    }
+
+    /// Wakes all who wait for the log, to find that it has stopped.
+    pub fn dismiss_waiters(&self) {
         let mut waiting = self.waiting.lock();
         let mut all = std::mem::take(&mut waiting.for_write.waiters);
         all.append(&mut waiting.for_sync.waiters);
@@ -261,9 +258,6 @@ impl Log {
         drop(waiting);
         wake(all);
         watchers.into_iter().for_each(Waker::wake);
-        // That thread tells the callers who are waiting for messages.
-        self.bells.write.ring();
-        error
     }
 
     /// Returns when no sync is under way. The log has stopped, so none can follow.

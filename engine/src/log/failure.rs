@@ -21,8 +21,8 @@ impl Log {
         })
     }
 
-    /// Stops the log without waking anybody, for a caller that holds locks. The next write or sync
-    /// finds it stopped and does the waking.
+    /// Stops the log without waking anybody, for a caller that holds locks. The thread that writes
+    /// for others does that.
     pub fn poison(&self, cause: Error) {
         self.failure.get_or_init(|| Error::Failed { cause: Box::new(cause) });
         self.bells.write.ring();

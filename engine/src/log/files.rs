@@ -14,7 +14,6 @@ use super::blob::Blob;
 use super::cache::Cache;
 use super::folder::{FIRST_ARCHIVE, Folder, Handle, Name};
 use super::frame::FileHeader;
-
 use super::reader::Reader;
 use crate::disk::Access;
 use crate::{Few, Position, Result};

@@ -11,13 +11,13 @@
 //! Locks are taken in this order: `provision`, `writer`, `tail`, then any one other.
 
 pub mod blob;
-mod cache;
+pub mod cache;
 mod commit;
-mod crowd;
 mod failure;
 pub mod files;
 pub mod folder;
 pub mod frame;
+mod line;
 pub mod mark;
 pub mod read;
 pub mod reader;
@@ -63,13 +63,13 @@ pub(crate) struct Log {
     tail: Mutex<Tail>,
     writer: Mutex<Writer>,
     waiting: Mutex<Waiting>,
-    /// The last of the callers who were expected has come.
+    /// The last of the callers whom a commit expected has come.
     gathered: Condvar,
     /// Held while a segment is made ready. It draws the salts.
     provision: Mutex<fastrand::Rng>,
     /// A caller is waiting for a segment.
     hurried: AtomicBool,
-    /// An async caller is waiting for a write.
+    /// An async caller may be waiting for a write.
     write_wanted: AtomicBool,
     written: AtomicU64,
     durable: AtomicU64,

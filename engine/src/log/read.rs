@@ -18,8 +18,8 @@ const AHEAD_BYTES: u64 = 64 << 10;
 #[derive(Default)]
 pub(crate) struct Loads {
     pub blobs: Few<Blob>,
-    /// Each holds a run of the blobs, and comes with the index at which that ends.
-    windows: Few<(Window, usize)>,
+    /// In order, each with the number of the blobs that it holds.
+    pub windows: Few<(Window, usize)>,
 }
 
 impl Loads {
@@ -27,28 +27,33 @@ impl Loads {
         Self { blobs: blobs.into_iter().collect(), windows: Few::new() }
     }
 
-    #[inline]
-    pub fn get(&self, index: usize) -> Loaded<'_> {
-        let (blob, place) = (self.blobs[index], self.windows.partition_point(|run| run.1 <= index));
-        let bytes = self.windows.get(place).and_then(|(window, _)| cut(window, blob));
-        Loaded { blob, bytes: bytes.unwrap_or_default() }
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = Loaded<'_>> {
-        (0..self.blobs.len()).map(|index| self.get(index))
+        let mut rest = &self.blobs[..];
+        self.windows.iter().flat_map(move |(window, count)| {
+            let run = rest.split_off(..*count).unwrap_or_default();
+            run.iter().map(move |blob| Loaded::cut(window, *blob))
+        })
     }
 
     /// Asks `fetch` for a window with the first of the blobs that are left, until none are. It also
     /// gets the bytes of all the blobs.
     fn fill<E>(&mut self, fetch: impl Fn(&[Blob], usize) -> Result<Window, E>) -> Result<(), E> {
         let wanted = self.blobs.iter().map(|blob| blob.shape.len()).sum();
-        let mut done = self.windows.last().map_or(0, |(_, end)| *end);
+        let mut done = self.windows.iter().map(|(_, count)| count).sum();
         while let rest @ [_, later @ ..] = &self.blobs[done..] {
             let window = fetch(rest, wanted)?;
-            done += 1 + later.iter().map_while(|blob| cut(&window, *blob)).count();
-            self.windows.push((window, done));
+            let count = 1 + later.iter().map_while(|blob| cut(&window, *blob)).count();
+            self.windows.push((window, count));
+            done += count;
         }
         Ok(())
+    }
+}
+
+impl<'a> Loaded<'a> {
+    #[inline]
+    pub fn cut(window: &'a Window, blob: Blob) -> Self {
+        Self { blob, bytes: cut(window, blob).unwrap_or_default() }
     }
 }
 
@@ -71,7 +76,7 @@ impl Files {
         &self,
         blobs: impl Iterator<Item = (T, Blob)>,
         pins: &Pins,
-        mut visit: impl FnMut(T, Blob, Loaded) -> Result<()>,
+        mut visit: impl FnMut(T, Loaded) -> Result<()>,
     ) -> Result<()> {
         let mut rest = blobs.peekable();
         while rest.peek().is_some() {
@@ -84,7 +89,7 @@ impl Files {
             let mut loads = Loads::of(blobs);
             self.read(&mut loads, pins)?;
             for (tag, stored) in tags.into_iter().zip(loads.iter()) {
-                visit(tag, stored.blob, stored)?;
+                visit(tag, stored)?;
             }
         }
         Ok(())

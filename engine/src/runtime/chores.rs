@@ -113,6 +113,7 @@ impl Core {
         let turn = self.log.contain_panic(|| match chore {
             Chore::Write => {
                 if self.log.check().is_err() {
+                    self.log.dismiss_waiters();
                     self.dismiss_waiters();
                 }
                 Ok((self.log.write_for_others(), None))

@@ -9,7 +9,7 @@ use crate::decide::Change;
 use crate::envelope::{EMPTY, Envelope};
 use crate::ids::QueueRef;
 use crate::log::blob::Loaded;
-use crate::log::read::Loads;
+use crate::log::cache::Window;
 use crate::state::entry::{Ending, Entry};
 use crate::{Few, Token};
 
@@ -53,11 +53,11 @@ impl Core {
     }
 }
 
-/// The messages that one call leased. They share it, so that each costs one reference.
+/// Messages that one call leased from one window. They share it, so that each costs one reference.
 struct Batch {
     origin: Arc<Origin>,
+    window: Window,
     entries: Few<Entry>,
-    loads: Loads,
     /// It ends with the last message that has one.
     envelopes: Few<Option<Box<Envelope>>>,
 }
@@ -71,16 +71,16 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    /// Checks the messages. Puts those that pass in `intact`, and gives the others.
+    /// Checks the messages. Adds those that pass to `intact`, and the others to `damaged`.
     pub(super) fn share_out(
-        origin: Arc<Origin>,
-        entries: Few<Entry>,
-        loads: Loads,
+        origin: &Arc<Origin>,
+        (window, entries): (Window, &[Entry]),
         intact: &mut Few<Self>,
-    ) -> Vec<Self> {
-        let (mut envelopes, mut failed, mut damaged) = (Few::new(), Vec::new(), Vec::new());
-        for (index, stored) in loads.iter().enumerate() {
-            match Envelope::open(&stored) {
+        damaged: &mut Vec<Self>,
+    ) {
+        let (mut envelopes, mut failed) = (Few::new(), Vec::new());
+        for (index, entry) in entries.iter().enumerate() {
+            match Envelope::open(&Loaded::cut(&window, entry.blob)) {
                 Ok(None) => {}
                 Ok(envelope) => {
                     envelopes.resize(index, None);
@@ -89,8 +89,8 @@ impl Delivery {
                 Err(()) => failed.push(index),
             }
         }
-        intact.reserve(entries.len());
-        let (count, batch) = (entries.len(), Arc::new(Batch { origin, entries, loads, envelopes }));
+        let (count, entries) = (entries.len(), Few::from_slice(entries));
+        let batch = Arc::new(Batch { origin: origin.clone(), window, entries, envelopes });
         for (index, batch) in std::iter::repeat_n(batch, count).enumerate() {
             let delivery = Self { batch, index, ending: Some(Ending::Undelivered) };
             match failed.binary_search(&index) {
@@ -98,7 +98,6 @@ impl Delivery {
                 Err(_) => intact.push(delivery),
             }
         }
-        damaged
     }
 
     #[inline]
@@ -119,7 +118,7 @@ impl Delivery {
 
     #[inline]
     pub fn stored(&self) -> Loaded<'_> {
-        self.batch.loads.get(self.index)
+        Loaded::cut(&self.batch.window, self.entry().blob)
     }
 
     pub fn envelope(&self) -> &Envelope {

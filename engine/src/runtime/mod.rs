@@ -187,13 +187,13 @@ impl Core {
             drop(guard)
         }
 
-        if !(deleted.is_empty() && wakers.is_empty() && deaths.is_empty()) {
-            announce(deleted, wakers, deaths);
-        }
         self.crew.ring_if(sooner, Chore::Deadlines);
         self.crew.ring_if(reclaim, Chore::Reclaim);
         if receipt.end > start && (unattended || self.durability == Durability::ProcessCrash) {
             self.log.sync_soon();
+        }
+        if !(deleted.is_empty() && wakers.is_empty() && deaths.is_empty()) {
+            announce(deleted, wakers, deaths);
         }
         if fault.is_some() {
             self.log.check()?;

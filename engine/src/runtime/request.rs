@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::future::poll_fn;
-use std::mem::take;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
@@ -86,7 +85,6 @@ impl<'a> Request<'a> {
                 let condemn = |change: &mut Change| {
                     damaged.iter().try_for_each(|delivery| change.condemn(delivery.token()))
                 };
-
                 Box::pin(core.commit(mode, condemn)).await?;
             }
             if !taken.is_empty() {
@@ -184,8 +182,14 @@ impl Haul<'_> {
 
     /// Puts the deliveries in `taken`, and gives those of damaged messages.
     fn deliver(&mut self, taken: &mut Few<Delivery>) -> Vec<Delivery> {
-        let (entries, loads) = (take(&mut self.entries), take(&mut self.fetch.loads));
-        Delivery::share_out(self.origin.clone(), entries, loads, taken)
+        let (mut rest, mut damaged) = (&self.entries[..], Vec::new());
+        taken.reserve(rest.len());
+        for (window, count) in self.fetch.loads.windows.drain(..) {
+            let entries = rest.split_off(..count).unwrap_or_default();
+            Delivery::share_out(self.origin, (window, entries), taken, &mut damaged);
+        }
+        self.entries.clear();
+        damaged
     }
 }
 

@@ -132,7 +132,8 @@ pub(super) fn copy(
         let survivors =
             politely(queue.messages()).flat_map(Entry::blobs).filter(|(_, blob)| doomed(blob));
         let mut moved = Vec::new();
-        log.files.read_each(survivors, &snapshot.files, |entry, blob, stored| {
+        log.files.read_each(survivors, &snapshot.files, |entry, stored| {
+            let blob = stored.blob;
             let to = archiver.add(queue.head.id, &entry, blob, &stored)?;
             moved.push(Move { id: entry.id, from: blob.at, to });
             Ok(())
