@@ -78,8 +78,27 @@ fn search<T: Keyed>(items: &VecDeque<T>, key: T::Key) -> Result<usize, usize> {
     match items.get(guess) {
         Some(item) if item.key() == key => Ok(guess),
         _ if last.key() < key => Err(items.len()),
-        _ => items.binary_search_by_key(&key, T::key),
+        _ => {
+            let (front, back) = items.as_slices();
+            let place = match back.first() {
+                Some(item) if item.key() <= key => front.len() + count_below(back, key),
+                _ => count_below(front, key),
+            };
+            if items.get(place).is_some_and(|item| item.key() == key) { Ok(place) } else { Err(place) }
+        }
     }
+}
+
+/// Each step of a binary search must wait for the cache miss of the one before. The probes of one
+/// stride here do not depend on each other, so their misses overlap.
+fn count_below<T: Keyed>(mut items: &[T], key: T::Key) -> usize {
+    let mut below = 0;
+    for stride in [32, 4, 1] {
+        let runs = items.chunks_exact(stride).filter(|run| run[stride - 1].key() < key).count();
+        below += runs * stride;
+        items = &items[runs * stride..items.len().min((runs + 1) * stride)];
+    }
+    below
 }
 
 impl<T: Keyed> Paged<T> {
