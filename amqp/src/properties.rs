@@ -13,8 +13,9 @@ use crate::refusal::{Result, refuse};
 use crate::topology::ttl_of;
 
 /// Starts the properties of a message published over AMQP; its content header's own bytes
-/// follow. Other programs may keep what they like in [`Message::properties`].
-const MARK: &[u8] = b"AMQP";
+/// follow. Other programs may keep what they like in [`Message::properties`], and no text starts
+/// like this.
+const MARK: &[u8] = b"\xffAMQP";
 pub(crate) const PERSISTENT: u8 = 2;
 
 /// The AMQP properties that a message was published with, given [`Lease::properties`].

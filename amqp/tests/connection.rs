@@ -1,55 +1,19 @@
-//! What no well-behaved client library would send, logins from other machines, and odd clocks.
+//! What no well-behaved client library would send, and logins from other machines.
 
-use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv4Addr, TcpStream};
-use std::thread;
-use std::time::Duration;
+mod common;
 
-use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, gen_frame, parse_frame};
+use std::net::{IpAddr, Ipv4Addr};
+
+use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, parse_frame};
 use amq_protocol::protocol::{
     AMQPClass, BasicProperties, basic, channel, confirm, connection, queue, tx,
 };
-use amq_protocol::types::{AMQPValue, FieldTable};
+use common::{encode, login, method, store, store_on};
+use walq::Store;
 use walq::sim::{Fault, Op, SimDisk};
-use walq::{ManualClock, Options, QueueConfig, Store};
-use walq_amqp::{Server, ServerOptions, Users};
+use walq_amqp::{ServerOptions, Users};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-const HOUR: Duration = Duration::from_secs(3600);
-
-macro_rules! method {
-    ($channel:expr, $class:ident, $module:ident::$name:ident { $($field:ident: $value:expr),* }) => {{
-        #[allow(clippy::needless_update)]
-        let method = $module::$name { $($field: $value.into(),)* ..Default::default() };
-        encode(AMQPFrame::Method($channel, AMQPClass::$class($module::AMQPMethod::$name(method))))
-    }};
-}
-
-fn encode(frame: AMQPFrame) -> Vec<u8> {
-    gen_frame(&frame)(Vec::new().into()).expect("a valid frame").write
-}
-
-fn store_on(disk: &SimDisk) -> Store {
-    let store = Options::new().disk(disk.clone()).open("store").expect("the store opens");
-    store.queue("q").expect("the queue is made");
-    store
-}
-
-fn store() -> Store {
-    store_on(&SimDisk::new(0))
-}
-
-fn login(user: &str, password: &str) -> Vec<u8> {
-    let response = format!("\0{user}\0{password}");
-    [
-        b"AMQP\0\0\x09\x01".to_vec(),
-        method!(0, Connection, connection::StartOk { mechanism: "PLAIN", response: response }),
-        method!(0, Connection, connection::TuneOk {}),
-        method!(0, Connection, connection::Open { virtual_host: "/" }),
-        method!(1, Channel, channel::Open {}),
-    ]
-    .concat()
-}
 
 fn publish_header(channel: u16, body_size: u64) -> Vec<u8> {
     let properties = BasicProperties::default();
@@ -95,53 +59,6 @@ fn confirmed(replies: &[AMQPFrame]) -> u64 {
         _ => None,
     });
     tags.max().unwrap_or(0)
-}
-
-/// A guest on a socket, with channel 1 open.
-struct Guest(TcpStream);
-
-impl Guest {
-    fn of(server: &Server) -> Self {
-        let stream = TcpStream::connect(server.address()).expect("the server listens");
-        stream.set_read_timeout(Some(Duration::from_secs(30))).expect("a valid timeout");
-        let mut guest = Self(stream);
-        guest.send(&login("guest", "guest"));
-        while !matches!(guest.next_method(), AMQPClass::Channel(_)) {}
-        guest
-    }
-
-    fn send(&mut self, frames: &[u8]) {
-        self.0.write_all(frames).expect("the server reads");
-    }
-
-    fn next_method(&mut self) -> AMQPClass {
-        let mut bytes = Vec::new();
-        loop {
-            let mut byte = [0];
-            self.0.read_exact(&mut byte).expect("the server answers");
-            bytes.extend(byte);
-            match parse_frame(&bytes[..]) {
-                Ok((_, AMQPFrame::Method(_, method))) => return method,
-                Ok(_) => bytes.clear(),
-                Err(_) => {}
-            }
-        }
-    }
-
-    fn ask(&mut self, request: &[u8]) -> AMQPClass {
-        self.send(request);
-        self.next_method()
-    }
-}
-
-/// A served store with one message in `q`.
-fn served_on(clock: &ManualClock, lease_time: Duration) -> (Store, Server) {
-    let options = Options::new().disk(SimDisk::new(0)).clock(clock.clone());
-    let store = options.open("store").expect("the store opens");
-    let queue = store.declare("q", QueueConfig::new().lease_time(lease_time));
-    queue.and_then(|queue| queue.enqueue("m")).expect("the store works");
-    let server = ServerOptions::new().start(&store, "127.0.0.1:0").expect("the server starts");
-    (store, server)
 }
 
 #[test]
@@ -300,88 +217,30 @@ fn nothing_is_confirmed_when_the_sync_fails() {
 }
 
 #[test]
-fn client_that_never_finishes_the_handshake_is_dropped() {
-    let options = ServerOptions::new().handshake_timeout(Duration::from_millis(50));
-    let server = options.start(&store(), "127.0.0.1:0").unwrap();
-    let mut client = TcpStream::connect(server.address()).unwrap();
-    client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-    client.write_all(b"AMQP").unwrap();
-    assert_eq!(client.read(&mut [0]).unwrap(), 0);
+fn another_programs_properties_are_not_taken_for_amqp_ones() {
+    let store = store();
+    let message = walq::Message::new("m").properties("AMQP bridge, version 2");
+    store.queue("q").unwrap().enqueue(message).unwrap();
+    let replies = replies(&store, &[method!(1, Basic, basic::Get { queue: "q" })]);
+    assert_eq!(replies.last(), Some(&AMQPFrame::Body(1, b"m".into())));
 }
 
 #[test]
-fn clients_are_accepted_while_a_change_to_a_queue_waits_for_the_disk() {
-    let (disk, patience) = (SimDisk::new(0), Duration::from_secs(30));
-    let store = store_on(&disk);
-    let server = ServerOptions::new().start(&store, "127.0.0.1:0").unwrap();
-    disk.hold_syncs();
-    let mut first = TcpStream::connect(server.address()).unwrap();
-    let delete = method!(1, Queue, queue::Delete { queue: "q" });
-    first.write_all(&[login("guest", "guest"), delete].concat()).unwrap();
-    let held = disk.wait_for_held_sync(patience);
-    let greeted = (0..2).try_for_each(|_| {
-        let mut next = TcpStream::connect(server.address())?;
-        next.set_read_timeout(Some(patience))?;
-        next.write_all(b"AMQP\0\0\x09\x01")?;
-        next.read_exact(&mut [0])
-    });
-    disk.release_syncs();
-    assert!(held && greeted.is_ok(), "{held}, {greeted:?}");
+fn a_queue_that_keeps_dead_letters_is_not_empty() {
+    let store = store();
+    let queue = store.queue("q").unwrap();
+    queue.enqueue("m").unwrap();
+    queue.lease().unwrap().reject("look at this").unwrap();
+    let delete = [method!(1, Queue, queue::Delete { queue: "q", if_empty: true })];
+    replies(&store, &delete);
+    assert_eq!(queue.purge_dead(walq::Select::all()).unwrap(), 1);
+    replies(&store, &delete);
+    assert!(store.find_queue("q").is_err());
 }
 
 #[test]
 fn the_longest_handshake_timeout_is_no_timeout() {
-    let options = ServerOptions::new().handshake_timeout(Duration::MAX);
+    let options = ServerOptions::new().handshake_timeout(std::time::Duration::MAX);
     let replies = options.converse(&store(), LOOPBACK, &login("guest", "guest")).unwrap();
     assert!(matches!(frames(&replies).last(), Some(AMQPFrame::Method(1, _))));
-}
-
-#[test]
-fn a_step_of_the_clock_does_not_time_out_a_delivery() {
-    let clock = ManualClock::new();
-    let (store, server) = served_on(&clock, HOUR);
-    let mut guest = Guest::of(&server);
-    guest.ask(&method!(1, Basic, basic::Get { queue: "q" }));
-    clock.set_wall(clock.now() + 2 * HOUR);
-    // A turn looks at the deadlines only after it has answered.
-    let qos = method!(1, Basic, basic::Qos {});
-    for request in [qos.clone(), [method!(1, Basic, basic::Ack { multiple: true }), qos].concat()] {
-        let reply = guest.ask(&request);
-        assert!(matches!(reply, AMQPClass::Basic(basic::AMQPMethod::QosOk(_))), "{reply:?}");
-    }
-    assert_eq!(store.queue("q").unwrap().stats().totals.acked, 1);
-}
-
-#[test]
-fn a_delivery_times_out_though_the_clock_steps_back() {
-    let clock = ManualClock::new();
-    let (_store, server) = served_on(&clock, Duration::from_millis(200));
-    let mut guest = Guest::of(&server);
-    guest.ask(&method!(1, Basic, basic::Get { queue: "q" }));
-    clock.set_wall(clock.now() - HOUR);
-    clock.advance(Duration::from_millis(200));
-    let notice = guest.next_method();
-    assert!(matches!(notice, AMQPClass::Channel(channel::AMQPMethod::Close(_))), "{notice:?}");
-}
-
-#[test]
-fn a_step_of_the_clock_does_not_expire_a_queue() {
-    let clock = ManualClock::new();
-    let (store, server) = served_on(&clock, HOUR);
-    let mut guest = Guest::of(&server);
-    let mut declare = |name: &str, expires: i32| {
-        let mut arguments = FieldTable::default();
-        arguments.insert("x-expires".into(), AMQPValue::LongInt(expires));
-        guest.ask(&method!(1, Queue, queue::Declare { queue: name, arguments: arguments }));
-    };
-    declare("lasting", 3_600_000);
-    clock.set_wall(clock.now() + 2 * HOUR);
-    // Once two of these have gone in turn, a whole sweep has seen the new date.
-    for _ in 0..2 {
-        declare("fleeting", 1);
-        clock.advance(Duration::from_millis(1));
-        let mut polls = (0..3000).inspect(|_| thread::sleep(Duration::from_millis(10)));
-        assert!(polls.any(|_| store.find_queue("fleeting").is_err()));
-    }
-    assert!(store.find_queue("lasting").is_ok());
 }

@@ -225,6 +225,9 @@ impl Connection {
 
     /// Closes the connection because the server is stopping.
     pub fn shut_down(&mut self) {
+        if self.link.stopping {
+            return;
+        }
         if !matches!(self.phase, Phase::Open) {
             self.deadline = Some(self.now);
             return;

@@ -20,7 +20,7 @@ use self::remote::{Remote, Trouble, Verdict};
 use crate::{Error, properties};
 
 /// What a forwarder is called among its queue's consumers.
-pub(crate) const CONSUMER_NAME: &str = "walq forward";
+const CONSUMER_NAME: &str = "walq forward";
 /// The most messages in flight, and the bytes after which no more are added.
 const WINDOW: usize = 256;
 const WINDOW_BYTES: usize = 16 << 20;

@@ -14,7 +14,6 @@ use super::{
     ConnectionId, ConsumerId, Topology, check_equivalent, check_not_reserved, from_metadata,
     generated_name, to_metadata,
 };
-use crate::forward;
 use crate::refusal::{Result, refuse};
 
 type Usages = HashMap<String, Usage>;
@@ -139,12 +138,15 @@ impl Topology {
         if self.store.find_queue(name).is_err() {
             return Ok(0);
         }
-        let stats = self.access(&usages, name, client)?.stats();
+        let queue = self.access(&usages, name, client)?;
+        let stats = queue.stats();
         let waiting = stats.ready + stats.delayed + stats.held;
         if delete.if_unused && usages.get(name).is_some_and(|usage| !usage.consumers.is_empty()) {
             refuse!(Soft::PRECONDITIONFAILED, "queue '{name}' in vhost '/' in use");
         }
-        if delete.if_empty && waiting > 0 {
+        // A box with no cap is there to keep its letters. RabbitMQ would have dropped the others.
+        let keeps_letters = stats.dead > 0 && queue.config()?.max_dead_letters.is_none();
+        if delete.if_empty && (waiting > 0 || keeps_letters) {
             refuse!(Soft::PRECONDITIONFAILED, "queue '{name}' in vhost '/' not empty");
         }
         self.remove_queue(&mut usages, name)?;
@@ -194,7 +196,10 @@ impl Topology {
     pub fn delete_expired_queues(&self) {
         let now = Instant::now();
         for (name, usage) in self.usage.lock().iter_mut() {
-            if usage.expires.is_some() && usage.consumers.is_empty() && self.is_forwarded(name) {
+            if usage.expires.is_some()
+                && usage.consumers.is_empty()
+                && self.has_other_consumers(name)
+            {
                 usage.last_used = now;
             }
         }
@@ -204,10 +209,9 @@ impl Topology {
         });
     }
 
-    fn is_forwarded(&self, name: &str) -> bool {
-        self.store.find_queue(name).is_ok_and(|queue| {
-            queue.stats().consumers.iter().any(|consumer| consumer.name == forward::CONSUMER_NAME)
-        })
+    /// Such as a worker or a forwarder.
+    fn has_other_consumers(&self, name: &str) -> bool {
+        self.store.find_queue(name).is_ok_and(|queue| !queue.stats().consumers.is_empty())
     }
 
     /// A queue for one `basic.get`.
