@@ -77,7 +77,9 @@ impl Ledger {
         let numbers = first..first + count;
         self.fates.lock().extend(numbers.clone().map(|number| (number, Fate::Sent)));
         self.batches.lock().push(numbers.clone());
-        let bodies = numbers.clone().map(|number| body(number, number as usize * 97 % 600));
+        // A large commit is written in pieces, which go to the device before its sync.
+        let length = |number| if number % 64 == 33 { 600_000 } else { number as usize * 97 % 600 };
+        let bodies = numbers.clone().map(|number| body(number, length(number)));
         let sent = match rng.u8(..3) {
             0 => queue.enqueue_batch(bodies)?,
             1 => block_on(queue.enqueue_batch_async(bodies))?,

@@ -234,3 +234,17 @@ fn a_message_that_aborts_its_process_is_delivered_three_times_and_then_dead() ->
     assert_eq!((letter.reason, letter.attempts), (walq::Reason::MaxAttempts, 3));
     Ok(())
 }
+
+#[test]
+fn a_batch_that_takes_many_writes_is_all_or_nothing() -> Test {
+    let rig = Rig::with(walq::Options::new().background(false), no_backoff())?;
+    rig.jobs.enqueue("before")?;
+    let batch: Vec<_> = (0..9).map(|number| padded(number, 40_000)).collect();
+    let enqueue = |rig: &Rig| rig.jobs.enqueue_batch(&batch).map(drop);
+    rig.at_every_power_cut(4, enqueue, |rig, confirmed| {
+        let found = drain(&rig.jobs)?;
+        assert_eq!(found[0], "before");
+        assert!(found[1..] == batch || (found.len() == 1 && !confirmed), "{} came", found.len());
+        Ok(())
+    })
+}

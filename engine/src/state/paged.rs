@@ -84,7 +84,11 @@ fn search<T: Keyed>(items: &VecDeque<T>, key: T::Key) -> Result<usize, usize> {
                 Some(item) if item.key() <= key => front.len() + count_below(back, key),
                 _ => count_below(front, key),
             };
-            if items.get(place).is_some_and(|item| item.key() == key) { Ok(place) } else { Err(place) }
+            if items.get(place).is_some_and(|item| item.key() == key) {
+                Ok(place)
+            } else {
+                Err(place)
+            }
         }
     }
 }
