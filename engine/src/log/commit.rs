@@ -64,7 +64,7 @@ impl Log {
     pub fn reach(&self, goal: Goal, mode: Mode) -> impl Future<Output = Result<()>> + use<'_> {
         std::future::poll_fn(move |context| {
             if self.durable() < goal.durable {
-                ready!(self.poll_durable(goal.durable, mode, context.waker()))?;
+                ready!(self.poll_durable(goal, mode, context.waker()))?;
             }
             match mode {
                 _ if self.written() >= goal.written => Poll::Ready(Ok(())),
@@ -86,14 +86,20 @@ impl Log {
             return Poll::Ready(Ok(()));
         }
         self.check()?;
-        waiting.for_write.waiters.push(Waiter { target, waker: waker.clone(), mode: Mode::Async });
+        waiting.for_write.waiters.push(Waiter {
+            target,
+            waker: waker.clone(),
+            mode: Mode::Async,
+            commits: true,
+        });
         self.arrive(&mut waiting.for_write);
         drop(waiting);
         self.bells.write.ring();
         Poll::Pending
     }
 
-    fn poll_durable(&self, target: Position, mode: Mode, waker: &Waker) -> Poll<Result<()>> {
+    fn poll_durable(&self, goal: Goal, mode: Mode, waker: &Waker) -> Poll<Result<()>> {
+        let (target, commits) = (goal.durable, goal.durable >= goal.written);
         while self.durable() < target {
             let mut waiting = self.waiting.lock();
             if self.durable() >= target {
@@ -104,12 +110,14 @@ impl Log {
             if idle {
                 self.check()?;
             }
-            self.arrive(&mut waiting.for_sync);
+            if commits {
+                self.arrive(&mut waiting.for_sync);
+            }
             if idle && mode == Mode::Blocking {
-                self.lead_sync(waiting, 1);
+                self.lead_sync(waiting, commits.into());
                 continue;
             }
-            waiting.for_sync.waiters.push(Waiter { target, waker: waker.clone(), mode });
+            waiting.for_sync.waiters.push(Waiter { target, waker: waker.clone(), mode, commits });
             drop(waiting);
             if idle {
                 self.bells.sync.ring();
@@ -229,7 +237,8 @@ impl Log {
         let unled = leader.is_none() && (lags || !left.is_empty());
         woken.splice(..0, leader.map(|place| left.remove(place)));
         if let Ok((_, _, took, ended)) = synced {
-            waiting.for_sync.expect(own + woken.len(), ended + GATHER_SYNC.min(took / 2));
+            let callers = own + woken.iter().filter(|waiter| waiter.commits).count();
+            waiting.for_sync.expect(callers, ended + GATHER_SYNC.min(took / 2));
         }
         let watchers = std::mem::take(&mut waiting.watchers);
         drop(waiting);

@@ -23,6 +23,8 @@ pub(super) struct Waiter {
     pub target: Position,
     pub waker: Waker,
     pub mode: Mode,
+    /// It waits for a change of its own. One that waits for another's adds nothing to a commit.
+    pub commits: bool,
 }
 
 #[derive(Default)]
