@@ -44,7 +44,6 @@ impl Goal {
 #[derive(Default)]
 pub(super) struct Waiting {
     syncing: bool,
-
     for_write: Line,
     for_sync: Line,
     /// Readers that follow the durable end.
@@ -60,6 +59,7 @@ fn wake(waiters: Vec<Waiter>) {
 }
 
 impl Log {
+    /// Waits until the log has come as far as `goal`.
     #[inline]
     pub fn reach(&self, goal: Goal, mode: Mode) -> impl Future<Output = Result<()>> + use<'_> {
         std::future::poll_fn(move |context| {
