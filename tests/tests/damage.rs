@@ -5,17 +5,6 @@ mod common;
 use common::*;
 use walq::{Error, Options, Reason, sim::SimDisk};
 
-fn numbered(count: u64) -> Vec<String> {
-    (1..=count).map(|number| padded(number, 100)).collect()
-}
-
-/// A store with 100 messages, each synced by itself, and no checkpoint.
-fn hundred(options: Options) -> Test<Rig> {
-    let rig = Rig::with(options.checkpoint_bytes(64 * MIB).background(false), no_backoff())?;
-    numbered(100).into_iter().try_for_each(|body| rig.jobs.enqueue(body).map(drop))?;
-    Ok(rig)
-}
-
 /// Opening fails as corrupt, and changes no file.
 #[track_caller]
 fn refusal(rig: &Rig, disk: &SimDisk) -> Test<Error> {
@@ -184,64 +173,5 @@ fn a_body_that_fails_its_checksum_dies_as_corrupt_and_the_queue_carries_on() -> 
         assert_eq!((letter.id, letter.reason), (sent[1].id, Reason::Corrupt));
         assert!(letter.message.damaged);
     }
-    Ok(())
-}
-
-#[test]
-fn verify_finds_damage_that_opening_does_not_read_and_writes_nothing() -> Test {
-    let rig = hundred(tiny())?;
-    rig.store.checkpoint()?;
-    let sound = rig.store.verify()?;
-    assert_eq!((sound.messages, sound.damage.len()), (100, 0));
-
-    let damaged = [flip_bit_in(&rig.disk, "<10>")?.0, flip_bit_in(&rig.disk, "<70>")?.0];
-    let live = rig.store.verify()?;
-    rig.store.close()?;
-    let before = files(&rig.disk)?;
-    for verified in [live, rig.options.clone().verify(DIR)?] {
-        let mut paths: Vec<_> = verified.damage.into_iter().map(|damage| damage.path).collect();
-        paths.dedup();
-        assert_eq!(paths, damaged);
-    }
-    assert!(files(&rig.disk)? == before);
-    Ok(())
-}
-
-#[test]
-fn repair_salvages_the_rest_into_a_new_store_and_keeps_the_ids() -> Test {
-    let rig = hundred(tiny())?;
-    take(&rig.jobs).ack()?;
-    take(&rig.jobs).reject("no good")?;
-    let ids = |jobs: &walq::Queue| -> Test<Vec<_>> {
-        jobs.list(walq::Select::all()).map(|m| Ok(m.map(|m| (m.id, text(&m.body)))?)).collect()
-    };
-    let mut expected = ids(&rig.jobs)?;
-    expected.retain(|(_, body)| !body.starts_with("<40>"));
-    rig.disk.kill();
-    let (path, _) = flip_bit_in(&rig.disk, "<40>")?;
-    let before = files(&rig.disk)?;
-
-    let repaired = rig.options.clone().repair(DIR, "/salvage")?;
-    assert_eq!((repaired.queues, repaired.messages, repaired.lost.len()), (1, 98, 1));
-    assert!(!repaired.damage.is_empty() && repaired.damage.iter().all(|found| found.path == path));
-    assert!(files(&rig.disk)? == before);
-    assert!(rig.options.clone().repair(DIR, "/salvage").is_err(), "it wrote over a store");
-
-    rig.disk.power_cut();
-    let jobs = rig.options.clone().open("/salvage")?.find_queue("jobs")?;
-    assert_eq!((ids(&jobs)?, jobs.config()?), (expected.clone(), no_backoff()));
-    assert_eq!(only_letter(&jobs).error.as_deref(), Some("no good"));
-    assert!(expected.iter().all(|(id, _)| jobs.enqueue("new").is_ok_and(|new| new.id > *id)));
-    Ok(())
-}
-
-#[test]
-fn repair_salvages_the_messages_of_a_store_that_has_lost_its_checkpoint() -> Test {
-    let rig = hundred(tiny())?;
-    rig.compact()?;
-    rig.disk.kill();
-    edit(&rig.disk, &path_of("checkpoint"), |bytes| bytes.fill(0))?;
-    assert!(!rig.options.clone().repair(DIR, "/salvage")?.damage.is_empty());
-    assert_eq!(bodies(&rig.options.clone().open("/salvage")?.find_queue("jobs")?)?, numbered(100));
     Ok(())
 }

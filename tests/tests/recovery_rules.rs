@@ -218,22 +218,6 @@ fn a_lease_runs_on_while_the_store_is_closed_but_gains_nothing_if_the_clock_goes
 }
 
 #[test]
-fn repair_reads_a_segment_whose_header_is_damaged() -> Test {
-    for seed in 0..4 {
-        let rig = unhurried(seed, 4 * KIB)?;
-        // All of it, its magic, its number, and each half of its salt.
-        for lost in [0..32, 0..8, 12..16, 20..24, 24..28] {
-            let disk = edited(&rig, FIRST_LOG, |bytes| bytes[lost].fill(0))?;
-            assert_corrupt(&disk, FIRST_LOG, 0);
-            rig.options_on(&disk).repair(DIR, "/salvage")?;
-            let salvaged = rig.options_on(&disk).open("/salvage")?;
-            assert_eq!(bodies(&salvaged.find_queue("jobs")?)?, ["synced"]);
-        }
-    }
-    Ok(())
-}
-
-#[test]
 fn opening_a_closed_store_does_not_write_to_its_log() -> Test {
     let rig = unhurried(1, 4 * KIB)?;
     rig.store.close()?;

@@ -5,7 +5,6 @@ use std::path::Path;
 use crate::disk::Access;
 use crate::log::files::FileInfo;
 use crate::log::folder::{Folder, Listing, Name};
-use crate::log::frame::SEAL;
 use crate::log::mark::Mark;
 use crate::log::space::Space;
 use crate::runtime::{Snapshot, write_parts};
@@ -65,7 +64,7 @@ fn copy(
     let file = to.file(Name::Draft, Access::Create)?;
     file.resize(0)?;
     file.resize(info.header.size.into())?;
-    let used = if info.seal == 0 { end.offset() } else { info.seal + SEAL as u32 };
+    let used = info.used(end);
     let mut buffer = vec![0; COPY_BYTES.min(used as usize)];
     for offset in (0..used).step_by(COPY_BYTES) {
         let piece = &mut buffer[..COPY_BYTES.min((used - offset) as usize)];

@@ -2,6 +2,7 @@
 
 mod backup;
 mod repair;
+mod salts;
 mod salvage;
 mod verify;
 
@@ -75,7 +76,10 @@ impl Closed {
         let recovered = Scanner::new(&folder, &listing)?.recover();
         let infos = match &recovered {
             Ok(recovered) => recovered.files.clone(),
-            Err(Error::Corrupt { .. }) => salvage::readable_files(&folder, &listing)?,
+            Err(Error::Corrupt { .. }) => {
+                let (anchor, _) = salvage::base(&folder, &listing, &mut Findings::default())?;
+                salts::readable_files(&folder, &listing, &anchor.files)?
+            }
             Err(error) => return Err(error.clone()),
         };
         let files = Arc::new(Files::new(folder.clone()));

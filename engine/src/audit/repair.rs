@@ -32,8 +32,9 @@ impl Options {
     /// Builds a new store at `to` from the store at `path`, which must not be open and is never
     /// written to. It works without a checkpoint too, and prefers delivering again to losing.
     ///
-    /// Messages keep their ids, attempts and state, except that leased ones come back ready. The
-    /// keys of acked messages and the queues' totals are not carried over.
+    /// Messages keep their ids, attempts and state, except that leased ones come back ready, and
+    /// one whose id is damaged may get a new one. The keys of acked messages and the queues' totals
+    /// are not carried over.
     ///
     /// ```
     /// # let dir = tempfile::tempdir().unwrap();
@@ -50,7 +51,8 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if there is a store at `to`. After any other error, remove `to`.
+    /// [`Error::Invalid`] if there is a store at `to`. After any other error, or if the process
+    /// dies, `to` holds only a part: remove it and start again.
     pub fn repair(&self, path: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Repaired> {
         let (mut closed, to) = (Closed::read(self, path.as_ref())?, to.as_ref());
         self.claim_empty(to)?;

@@ -3,44 +3,20 @@
 //! Frames are found again behind damage, and a record whose message is unknown is skipped. A lost
 //! ack thus brings a message back; only a lost enqueue loses one.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Closed, Findings};
-use crate::disk::Access;
 use crate::ids::QueueId;
-use crate::log::files::FileInfo;
 use crate::log::folder::{FIRST_ARCHIVE, Folder, Listing, Name};
-use crate::log::frame::{FILE_HEADER, FRAME_HEADER, FileHeader};
+use crate::log::frame::FILE_HEADER;
 use crate::log::reader::{Frame, Reader};
 use crate::runtime::recover::load;
 use crate::state::State;
+use crate::state::image::Anchor;
 use crate::state::queue::Moment;
 use crate::state::record::{Event, Logged, Record, Records};
 use crate::{Error, MessageId, Position, Result};
-
-/// The segments and archives in which anything can be found, each with the size that it has now.
-pub(super) fn readable_files(folder: &Folder, listing: &Listing) -> Result<Vec<FileInfo>> {
-    let mut files = Vec::new();
-    for (&name, &size) in listing {
-        let Name::Data(number) = name else { continue };
-        let (file, size) =
-            (Arc::new(folder.file(name, Access::Read)?), size.min(u32::MAX.into()) as u32);
-        let salt = match FileHeader::read(&file, number) {
-            Ok((header, _)) => Some(header.salt),
-            Err(Error::Corrupt { .. }) if size as usize >= FILE_HEADER + FRAME_HEADER => {
-                let mut start = [0; FILE_HEADER + FRAME_HEADER];
-                file.read_at(&mut start, 0)?;
-                Some(FileHeader::salt_despite_damage(&start, number))
-            }
-            Err(Error::Corrupt { .. }) => None,
-            Err(error) => return Err(error),
-        };
-        files.extend(
-            salt.map(|salt| FileInfo { header: FileHeader { number, size, salt }, seal: 0 }),
-        );
-    }
-    Ok(files)
-}
 
 /// The state to start from, and the position of the log from which it lacks records: the
 /// checkpoint, or failing that the catalog, or nothing.
@@ -48,15 +24,15 @@ pub(super) fn base(
     folder: &Folder,
     listing: &Listing,
     findings: &mut Findings,
-) -> Result<(Position, State)> {
+) -> Result<(Anchor, State)> {
     for name in
         [Name::Checkpoint, Name::Catalog].into_iter().filter(|name| listing.contains_key(name))
     {
-        if let Some((anchor, state)) = findings.note(load(folder, name))? {
-            return Ok((anchor.position, state));
+        if let Some(loaded) = findings.note(load(folder, name))? {
+            return Ok(loaded);
         }
     }
-    Ok((Position::default(), State::default()))
+    Ok(Default::default())
 }
 
 /// No more lost messages than this are named.
@@ -65,16 +41,45 @@ const MOST_UNKNOWN: usize = 1 << 22;
 pub(super) struct Salvage {
     pub state: State,
     /// Messages that records speak of, and whose enqueue is gone.
-    pub unknown: std::collections::BTreeSet<(QueueId, MessageId)>,
+    pub unknown: BTreeSet<(QueueId, MessageId)>,
     /// Nothing has been reclaimed that the base does not cover, so an unknown message is a loss.
     complete: bool,
+    /// The base knows all queues below this, so one that it lacks was deleted.
+    next_queue: u64,
+    /// The base has newer settings than the records before this.
+    settings_from: Position,
+    /// The messages from damaged frames, whose ids may be wrong.
+    doubtful: BTreeMap<MessageId, Arrival>,
+    /// Those of them whose id is another's. They get new ones.
+    strays: Vec<Arrival>,
+    /// Where the frames stopped. Unless another follows, that is just the end.
+    gap: Option<Error>,
+}
+
+struct Arrival {
+    queue: QueueId,
+    event: Event,
+    blob_at: Position,
+    moment: Moment,
 }
 
 pub(super) fn salvage(closed: &Closed, findings: &mut Findings) -> Result<Salvage> {
-    let (from, state) = base(&closed.folder, &closed.listing, findings)?;
+    let (Anchor { position: from, mut epoch, .. }, state) =
+        base(&closed.folder, &closed.listing, findings)?;
     let checkpointed = from != Position::default();
     let complete = checkpointed || !closed.listing.contains_key(&Name::Catalog);
-    let mut salvage = Salvage { state, unknown: Default::default(), complete };
+    let from_catalog = !checkpointed && state.next_queue > 1;
+    let mut salvage = Salvage {
+        next_queue: state.next_queue,
+        // The catalog is as new as the last checkpoint, and no segment is gone since that one's.
+        settings_from: if from_catalog { closed.files.first_position() } else { from },
+        state,
+        complete,
+        unknown: BTreeSet::new(),
+        doubtful: BTreeMap::new(),
+        strays: Vec::new(),
+        gap: None,
+    };
     let mut readers = Vec::new();
     for file in closed.files.all() {
         let number = file.header.number;
@@ -93,34 +98,44 @@ pub(super) fn salvage(closed: &Closed, findings: &mut Findings) -> Result<Salvag
         readers.push((order, file, if order.1 { reader.offset } else { FILE_HEADER as u32 }));
     }
     readers.sort_by_key(|(order, file, _)| (*order, file.header.number));
-    let mut epoch = 0;
+    let mut next_segment = from.file().max(1);
     for ((_, in_log), file, offset) in readers {
         let mut reader = closed.files.reader(&file)?;
         (reader.offset, reader.epoch) = (offset, if in_log { epoch } else { 0 });
+        if in_log {
+            if complete && file.header.number > next_segment {
+                findings.note(Reader::open(&closed.folder, next_segment, None))?;
+            }
+            next_segment = file.header.number + 1;
+        }
         salvage.read(&mut reader, findings)?;
         epoch = epoch.max(reader.epoch);
     }
     // Ids may have been given out in what is lost.
-    let state = &mut salvage.state;
+    let Salvage { state, strays, .. } = &mut salvage;
     state.next_id = (state.next_id.max(state.id_limit) + (1 << 32)).min(MessageId::LIMIT / 2);
+    for Arrival { queue, mut event, blob_at, moment } in strays.drain(..) {
+        event.renumber(MessageId(state.next_id));
+        state.next_id += 1;
+        state.edit(queue, |queue| queue.apply(&event, blob_at, moment));
+    }
     Ok(salvage)
 }
 
 impl Salvage {
     fn read(&mut self, reader: &mut Reader, findings: &mut Findings) -> Result<()> {
-        let mut gap = None;
         loop {
             let damage = reader.damage();
             let Some(frame) = reader.next_unchecked()? else {
-                // Unless a frame follows, this is just where the log ends.
-                gap.get_or_insert(damage);
+                self.gap.get_or_insert(damage);
                 match reader.seek_header(reader.offset.saturating_add(1))? {
                     Some(_) => continue,
                     None => return Ok(()),
                 }
             };
             let intact = frame.is_intact();
-            gap.take()
+            self.gap
+                .take()
                 .into_iter()
                 .chain((!intact).then_some(damage))
                 .for_each(|damage| findings.add(damage));
@@ -146,16 +161,37 @@ impl Salvage {
     }
 
     fn apply(&mut self, Logged { record, blob_at, end, .. }: Logged, intact: bool) {
+        let outdated = end < self.settings_from;
         let (queue, mut event) = match record {
+            Record::Queue(_, Event::Pause(_)) if outdated => return,
             Record::Queue(queue, event) => (queue, event),
             Record::Declare { queue, .. } if !intact && self.state.queue(queue).is_some() => return,
-            other => return self.state.apply(&other, blob_at, end).unwrap_or(()),
+            Record::Time(_) | Record::IdLimit(_) | Record::ClockStep(_) => {
+                return self.state.apply(&record, blob_at, end).unwrap_or(());
+            }
+            _ if outdated => return,
+            _ => return self.state.apply(&record, blob_at, end).unwrap_or(()),
         };
         let moment = Moment { now: self.state.now, end };
         if let Some(id) = event.new_id() {
-            if id.0 >= MessageId::LIMIT / 2 || !self.make_way(queue, id, blob_at, moment) {
+            if !self.has_queue(queue, blob_at) {
                 return;
             }
+            let usable = id.0 < MessageId::LIMIT / 2;
+            if !intact || !usable {
+                let arrival = Arrival { queue, event: event.clone(), blob_at, moment };
+                if !usable || self.state.queues.values().any(|queue| queue.get(id).is_some()) {
+                    return self.strays.push(arrival);
+                }
+                self.doubtful.insert(id, arrival);
+            } else if let Some(doubted) = self.doubtful.remove(&id)
+                && self.remove(doubted.queue, id, moment)
+            {
+                self.strays.push(doubted);
+            }
+            // An archive repeats a message of an older file, and knows more about it.
+            self.remove(queue, id, moment);
+            self.unknown.remove(&(queue, id));
             self.state.next_id = self.state.next_id.max(id.0 + 1);
         }
         let Some(found) = self.state.queue(queue) else { return };
@@ -174,28 +210,18 @@ impl Salvage {
         self.state.edit(queue, |queue| queue.apply(&event, blob_at, moment));
     }
 
-    /// Gets a queue ready for a message, and says whether the message belongs in it.
-    fn make_way(
-        &mut self,
-        queue: QueueId,
-        id: MessageId,
-        blob_at: Position,
-        moment: Moment,
-    ) -> bool {
-        if self.state.queue(queue).is_none() {
-            // The catalog knows of that queue's deletion.
-            if queue.0 < self.state.next_queue && !self.complete {
-                return false;
-            }
+    /// Says whether the queue held the message.
+    fn remove(&mut self, queue: QueueId, id: MessageId, moment: Moment) -> bool {
+        self.state.edit(queue, |queue| queue.remove(id, moment)).flatten().is_some()
+    }
+
+    /// Makes up a queue whose declaration is lost, unless it is known to have been deleted.
+    fn has_queue(&mut self, queue: QueueId, at: Position) -> bool {
+        if self.state.queue(queue).is_none() && (self.complete || queue.0 >= self.next_queue) {
             let name = format!("lost+found-{}", queue.0).into();
-            let _ = self.state.apply(
-                &Record::Declare { queue, name, config: Arc::default() },
-                blob_at,
-                blob_at,
-            );
+            let _ =
+                self.state.apply(&Record::Declare { queue, name, config: Arc::default() }, at, at);
         }
-        self.unknown.remove(&(queue, id));
-        // An archive repeats a message of an older file, and knows more about it.
-        self.state.edit(queue, |queue| queue.remove(id, moment)).is_some()
+        self.state.queue(queue).is_some()
     }
 }

@@ -1,11 +1,12 @@
 //! Checking every checksum, and that every message is where the index says.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::{Closed, Damage, Findings, salvage};
 use crate::log::files::{FileInfo, Files, Pins};
 use crate::log::folder::Name;
-use crate::log::frame::{FRAME_HEADER, SEAL};
+use crate::log::frame::FRAME_HEADER;
 use crate::log::reader::Reader;
 use crate::runtime::recover::load;
 use crate::state::entry::Entry;
@@ -80,13 +81,16 @@ impl Store {
         core.check()?;
         let (snapshot, files) = (core.snapshot(false)?, &core.log.files);
         let mut findings = Findings::default();
-        for name in files
-            .folder
-            .list()?
-            .into_keys()
-            .filter(|name| matches!(name, Name::Checkpoint | Name::Catalog))
-        {
-            findings.note(load(&files.folder, name))?;
+        let needs_checkpoint = files.first_position().file() > 1;
+        for name in [Name::Checkpoint, Name::Catalog] {
+            match load(&files.folder, name) {
+                Err(error) if error.is_io(ErrorKind::NotFound) => {
+                    if name == Name::Checkpoint && needs_checkpoint {
+                        findings.add(files.folder.corrupt(name, 0, "the file is missing"));
+                    }
+                }
+                loaded => drop(findings.note(loaded)?),
+            }
         }
         // A table of its own, so that no blob is served from memory.
         let fresh = Files::new(files.folder.clone());
@@ -153,9 +157,7 @@ fn check_frames(
 ) -> Result<u64> {
     let mut reader = Reader::open(&files.folder, info.header.number, Some(info.header.salt))?;
     let header = reader.header;
-    reader.limit =
-        if info.seal == 0 { end.offset() } else { info.seal.saturating_add(SEAL as u32) }
-            .min(header.size);
+    reader.limit = info.used(end).min(header.size);
     while reader.offset < reader.limit {
         if reader.next()?.is_none() {
             findings.add(reader.damage());

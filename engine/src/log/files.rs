@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::blob::Blob;
 use super::cache::Cache;
 use super::folder::{FIRST_ARCHIVE, Folder, Handle, Name};
-use super::frame::FileHeader;
+use super::frame::{FileHeader, SEAL};
 use super::reader::Reader;
 use crate::disk::Access;
 use crate::{Few, Position, Result};
@@ -26,6 +26,13 @@ pub(crate) struct FileInfo {
     pub header: FileHeader,
     /// The offset of its seal; zero while it is the active segment.
     pub seal: u32,
+}
+
+impl FileInfo {
+    /// The offset at which its frames end, if those of the active segment end at `end`.
+    pub fn used(&self, end: Position) -> u32 {
+        if self.seal == 0 { end.offset() } else { self.seal.saturating_add(SEAL as u32) }
+    }
 }
 
 pub(crate) struct DataFile {

@@ -102,27 +102,21 @@ impl FileHeader {
         Ok(header)
     }
 
-    /// The salt of a file whose header is damaged. `start` is that header and the first frame's.
+    /// The header with the salt for which the start of `frame` is a good frame header at `offset`.
     ///
     /// The frame's tag gives half of the salt. CRC-32 is linear, so the frame's checksum then
     /// fixes the other half, one bit at a time.
-    pub fn salt_despite_damage(start: &[u8; FILE_HEADER + FRAME_HEADER], number: u32) -> u64 {
-        let (stated, frame) = (Self { number, ..Self::decode(start) }, &start[FILE_HEADER..]);
-        if FrameHeader::read(frame, &stated, FILE_HEADER as u32).is_some() {
-            return stated.salt;
-        }
-        let low = u64::from(u32_at(frame, 0));
-        let crc = |high: u32| {
-            Self { salt: u64::from(high) << 32 | low, ..stated }
-                .frame_crc(FILE_HEADER as u32, frame)
-        };
+    pub fn fitted_to(self, frame: &[u8], offset: u32) -> Self {
+        let with =
+            |high: u32| Self { salt: u64::from(high) << 32 | u64::from(u32_at(frame, 0)), ..self };
+        let crc = |high: u32| with(high).frame_crc(offset, frame);
         // Gaussian elimination on pairs of (change in the checksum, change in the salt).
         let reduce = |basis: &[(u32, u32)], pair: (u32, u32)| {
             basis.iter().fold(pair, |a, b| if a.0 ^ b.0 < a.0 { (a.0 ^ b.0, a.1 ^ b.1) } else { a })
         };
         let mut basis = Vec::new();
         (0..32).for_each(|bit| basis.push(reduce(&basis, (crc(1 << bit) ^ crc(0), 1 << bit))));
-        u64::from(reduce(&basis, (u32_at(frame, 24) ^ crc(0), 0)).1) << 32 | low
+        with(reduce(&basis, (u32_at(frame, 24) ^ crc(0), 0)).1)
     }
 
     pub fn start(&self) -> Position {

@@ -114,11 +114,8 @@ impl Scanner<'_> {
     /// a failed sync left readable, and that no later sync would store.
     pub fn secure(&self, scan: &Scan) -> Result<Segment> {
         let mut active = None;
-        for &FileInfo { header, seal } in &scan.segments {
-            let end = match seal {
-                0 => scan.end.offset(),
-                seal => seal + SEAL as u32,
-            };
+        for info @ &FileInfo { header, seal } in &scan.segments {
+            let end = info.used(scan.end);
             if header.number < scan.vouched.file() {
                 continue;
             }

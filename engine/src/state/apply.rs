@@ -35,6 +35,13 @@ impl Event {
         }
     }
 
+    /// Gives that message another id.
+    pub fn renumber(&mut self, new: MessageId) {
+        if let Self::Enqueue { id, .. } | Self::Copy { id, .. } | Self::Restore { id, .. } = self {
+            *id = new;
+        }
+    }
+
     /// Asks `keep` about each message that the event expects to find, and narrows a list of them.
     pub fn retain_ids(&mut self, mut keep: impl FnMut(MessageId) -> bool) {
         match self {

@@ -2,7 +2,7 @@
 
 use walq::{Chore, ManualClock, Options, Queue, QueueConfig, Store, sim::SimDisk};
 
-use super::{KIB, Test, discard, padded};
+use super::{KIB, MIB, Test, discard, no_backoff, padded};
 
 pub const DIR: &str = "/store";
 
@@ -165,6 +165,17 @@ impl Rig {
         }
         Ok(())
     }
+}
+
+pub fn numbered(count: u64) -> Vec<String> {
+    (1..=count).map(|number| padded(number, 100)).collect()
+}
+
+/// A store with 100 messages, each synced by itself, and no checkpoint.
+pub fn hundred(options: Options) -> Test<Rig> {
+    let rig = Rig::with(options.checkpoint_bytes(64 * MIB).background(false), no_backoff())?;
+    numbered(100).into_iter().try_for_each(|body| rig.jobs.enqueue(body).map(drop))?;
+    Ok(rig)
 }
 
 /// Does all the background work of a store that has no threads.
