@@ -15,6 +15,13 @@ fn nothing_confirmed_is_lost_in_any_crash() {
 }
 
 #[test]
+fn a_crash_may_come_while_the_leases_of_a_dropped_call_are_taken_back() {
+    if let Err(failure) = Run::new(54_724_599_400_348).check(&mut Coverage::default()) {
+        panic!("{failure}");
+    }
+}
+
+#[test]
 fn a_seed_reproduces_its_run() {
     let cover = |seed| {
         let mut coverage = Coverage::default();

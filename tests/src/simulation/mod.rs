@@ -168,6 +168,19 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Run { setup, steps, .. } = &self.run;
         writeln!(f, "seed {} failed: {}\n\n{setup:?}", setup.seed, self.reason)?;
-        steps.iter().zip(1..).try_for_each(|(step, number)| writeln!(f, "{number:>4}  {step:?}"))
+        steps
+            .iter()
+            .zip(1..)
+            .try_for_each(|(step, number)| writeln!(f, "{number:>4}  {}", brief(step)))
     }
+}
+
+/// A step, with the length of each body in place of its bytes.
+fn brief(step: &Step) -> String {
+    let text = format!("{step:?}");
+    let mut parts = text.split("body: [");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.filter_map(|part| part.split_once(']')).fold(first, |text, (body, rest)| {
+        format!("{text}body: {} bytes{rest}", body.split_whitespace().count())
+    })
 }
