@@ -1,6 +1,7 @@
 //! How threads sleep, and how a blocking call runs the future that it shares with its async twin.
 
 use std::cell::Cell;
+use std::panic::catch_unwind;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -75,6 +76,11 @@ pub(crate) fn yield_now(turns: impl Fn() -> u64) -> bool {
         SHUNNED_UNTIL_US.store(after + 50_000, Relaxed);
     }
     short
+}
+
+/// A waker is a caller's code. If it panics, that must not keep the others waiting.
+pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    wakers.into_iter().for_each(|waker| drop(catch_unwind(|| waker.wake())));
 }
 
 /// Wakes the one thread that waits on it. A ring that comes first is not lost.

@@ -1,4 +1,4 @@
-//! Bugs that the simulation and the fuzzers found.
+//! Bugs that the simulation, the fuzzers and reviews found.
 
 use std::time::Duration;
 
@@ -50,5 +50,23 @@ fn a_checkpoint_that_points_past_the_log_does_not_make_a_lease_sync_for_ever() -
         assert_eq!(disk.take_strikes(), [], "endless I/O after a change at byte {at}");
     }
     assert!(condemned > 0, "no change hit the position of a body");
+    Ok(())
+}
+
+#[test]
+fn leasing_small_messages_that_lie_far_apart_reads_no_byte_twice() -> TestResult {
+    let disk = SimDisk::new(0);
+    let options = Options::new().disk(disk.clone()).background(false);
+    let store = options.open("store")?;
+    let (small, large) = (store.queue("small")?, store.queue("large")?);
+    for _ in 0..256 {
+        small.enqueue([0; 50])?;
+        large.enqueue([0; 750])?;
+    }
+    store.close()?;
+    let small = options.open("store")?.queue("small")?;
+    let before = disk.count(walq::sim::Op::Read);
+    assert_eq!(small.try_lease_batch(256)?.len(), 256);
+    assert!(disk.count(walq::sim::Op::Read) - before <= 4);
     Ok(())
 }

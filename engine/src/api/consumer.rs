@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::queue::FOREVER;
 use super::store::check_new_name;
 use super::twins;
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, wake_all};
 use crate::decide::LeaseTerms;
 use crate::runtime::seat::Seat;
 use crate::runtime::{Origin, Patience, Request};
@@ -142,7 +142,7 @@ impl Consumer {
             self.seat.stop()
         };
         self.stop_waiting();
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
     }
 }
 

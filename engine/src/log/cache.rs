@@ -73,10 +73,15 @@ impl Cache {
     }
 }
 
-/// A small lease that is held for long must not keep a large window in memory, so it gets a copy.
+/// The largest window that a caller who wants this many bytes may keep in memory.
+pub(super) fn most_shared(wanted: usize) -> usize {
+    (wanted * 8).max(4096)
+}
+
+/// The window, or a copy of the blob if the window is too large to share.
 pub(super) fn share(window: &Window, blob: Blob, wanted: usize) -> Option<Window> {
     let bytes = cut(window, blob)?;
-    let large = window.1.capacity() > (wanted * 8).max(4096);
+    let large = window.1.capacity() > most_shared(wanted);
     Some(if large { (blob.at, Arc::new(bytes.to_vec())) } else { window.clone() })
 }
 

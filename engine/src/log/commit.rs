@@ -14,7 +14,7 @@ use super::Log;
 use super::line::{Line, Waiter};
 use super::mark::Mark;
 use super::sync_times::SyncTimes;
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, wake_all};
 use crate::{Error, Position, Result};
 
 /// How long async callers may gather for a write.
@@ -55,7 +55,7 @@ pub(super) struct Waiting {
 }
 
 fn wake(waiters: Vec<Waiter>) {
-    waiters.into_iter().for_each(|waiter| waiter.waker.wake());
+    wake_all(waiters.into_iter().map(|waiter| waiter.waker));
 }
 
 impl Log {
@@ -80,8 +80,6 @@ impl Log {
 
     fn poll_written(&self, target: Position, waker: &Waker) -> Poll<Result<()>> {
         let mut waiting = self.waiting.lock();
-        // A writer advances `written` and then reads this flag, so one of the two sees the other.
-        self.write_wanted.store(true, SeqCst);
         if self.written() >= target {
             return Poll::Ready(Ok(()));
         }
@@ -159,6 +157,7 @@ impl Log {
             self.gather(waiting, |waiting| &mut waiting.for_write);
             // An error wakes the waiters, who report it.
             let _ = self.write_up_to(self.end());
+            self.wake_written();
         }
         wanted
     }
@@ -194,13 +193,10 @@ impl Log {
         self.durable() < waiting.unattended && self.check().is_ok()
     }
 
-    pub(super) fn wake_written(&self) {
-        if !self.write_wanted.load(SeqCst) {
-            return;
-        }
+    fn wake_written(&self) {
         let mut waiting = self.waiting.lock();
         let reached = waiting.for_write.take_reached(self.written());
-        self.write_wanted.store(!waiting.for_write.waiters.is_empty(), SeqCst);
+
         if reached.len() > 1 {
             waiting.for_write.expect(reached.len(), Instant::now() + GATHER_WRITE);
         }
@@ -211,7 +207,11 @@ impl Log {
     /// Writes and syncs, for all who wait and for `own` more callers. No sync is under way.
     fn lead_sync(&self, mut waiting: MutexGuard<Waiting>, own: usize) {
         waiting.syncing = true;
-        self.gather(waiting, |waiting| &mut waiting.for_sync);
+        // One that only follows a change may itself be the caller who is expected.
+        match own > 0 || waiting.for_sync.waiters.iter().any(|waiter| waiter.commits) {
+            true => self.gather(waiting, |waiting| &mut waiting.for_sync),
+            false => drop(waiting),
+        }
         let synced = self.guarded(|| {
             let unsynced = self.write_for_sync()?;
             let started = Instant::now();
@@ -246,7 +246,7 @@ impl Log {
             self.bells.sync.ring();
         }
         wake(woken);
-        watchers.into_iter().for_each(Waker::wake);
+        wake_all(watchers);
     }
 
     /// Wakes all who wait, and gives the error that every caller gets from now on: the first.
@@ -266,7 +266,7 @@ impl Log {
         let watchers = std::mem::take(&mut waiting.watchers);
         drop(waiting);
         wake(all);
-        watchers.into_iter().for_each(Waker::wake);
+        wake_all(watchers);
     }
 
     /// Returns when no sync is under way. The log has stopped, so none can follow.

@@ -12,7 +12,7 @@ impl Log {
         self.contain_panic(io).map_err(|cause| self.fail(cause))
     }
 
-    /// Runs work on which others depend. A panic, in a disk's code or a waker's, stops the log, so
+    /// Runs work on which others depend. A panic, such as in a disk's code, stops the log, so
     /// that they get an error rather than wait for a thread that is gone.
     pub fn contain_panic<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {

@@ -69,8 +69,6 @@ pub(crate) struct Log {
     provision: Mutex<fastrand::Rng>,
     /// A caller is waiting for a segment.
     hurried: AtomicBool,
-    /// An async caller may be waiting for a write.
-    write_wanted: AtomicBool,
     written: AtomicU64,
     durable: AtomicU64,
     /// How much of [`Tail::appended`] is durable.
@@ -109,7 +107,7 @@ impl Log {
             gathered: Condvar::new(),
             provision: Mutex::new(rng),
             hurried: false.into(),
-            write_wanted: false.into(),
+
             written: end.0.into(),
             durable: end.0.into(),
             synced_bytes,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::blob::{Blob, Loaded};
-use super::cache::{Window, cut, share};
+use super::cache::{Window, cut, most_shared, share};
 use super::files::{Files, Pins};
 use crate::{Few, Position, Result};
 
@@ -104,10 +104,9 @@ impl Files {
             return Ok((first.at, Arc::default()));
         };
         let follows = |end: Position, next: &Blob| next.at >= end && next.at.0 - end.0 <= GAP_BYTES;
-        let mut end = first.end();
+        let (mut end, most) = (first.end(), WINDOW_BYTES.min(most_shared(wanted) as u64));
         for next in &blobs[1..] {
-            if !follows(end, next) || next.end() > limit || next.end().0 - first.at.0 > WINDOW_BYTES
-            {
+            if !follows(end, next) || next.end() > limit || next.end().0 - first.at.0 > most {
                 break;
             }
             end = next.end();

@@ -10,7 +10,7 @@ use super::tail::OVERHEAD;
 
 use crate::{Error, Result};
 
-/// No write to a segment crosses a multiple of this. After larger ones, the OS caches the file in
+/// Segments are filled and written in pieces of this size. After larger ones, the OS caches them in
 /// larger units, which makes each small write that follows take twice as long.
 const PIECE_BYTES: usize = 64 << 10;
 const WRITE_BACK_BYTES: u32 = 256 << 10;

@@ -35,13 +35,10 @@ impl Log {
     /// Writes all that was appended, unless somebody else gets as far as `target` first.
     pub(super) fn write_up_to(&self, target: Position) -> Result<()> {
         let mut writer = self.writer.lock();
-        if self.written() < target {
-            let written = self.guarded(|| self.write(&mut writer, false));
-            drop(writer);
-            self.wake_written();
-            written?;
+        if self.written() >= target {
+            return Ok(());
         }
-        Ok(())
+        self.guarded(|| self.write(&mut writer, false))
     }
 
     /// Writes all that was appended, for a caller that will sync it.
@@ -50,10 +47,7 @@ impl Log {
         // The log must stop before the next writer gets the lock, or it would write on.
         self.guarded(|| self.write(&mut writer, true))?;
         let segments = std::mem::take(&mut writer.dirty);
-        let unsynced = Unsynced { segments, end: self.written(), appended: writer.appended };
-        drop(writer);
-        self.wake_written();
-        Ok(unsynced)
+        Ok(Unsynced { segments, end: self.written(), appended: writer.appended })
     }
 
     fn write(&self, writer: &mut Writer, sync_follows: bool) -> Result<()> {

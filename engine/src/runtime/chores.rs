@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Core;
-use crate::bell::{Bell, Mode};
+use crate::bell::{Bell, Mode, wake_all};
 use crate::log::Bells;
 use crate::{Error, Result};
 
@@ -141,7 +141,7 @@ impl Core {
     /// Wakes all who wait for messages, to find that the store has closed or failed.
     pub(super) fn dismiss_waiters(&self) {
         let wakers = self.look().lines.dismiss_all();
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
     }
 
     /// Runs I/O on the caller's thread if it may block, and otherwise on the thread of `chore`.

@@ -24,7 +24,7 @@ use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::bell::{Mode, block_on};
+use crate::bell::{Mode, block_on, wake_all};
 use crate::clock::Clock;
 use crate::decide::{Aftermath, Change, Halt, Session};
 use crate::ids::QueueId;
@@ -237,7 +237,7 @@ impl Core {
 /// Does what must wait until the lock is free.
 fn announce(deleted: Vec<Queue>, wakers: Vec<Waker>, deaths: Vec<(Arc<str>, MessageId, Reason)>) {
     drop(deleted);
-    wakers.into_iter().for_each(Waker::wake);
+    wake_all(wakers);
     for (queue, id, reason) in deaths {
         tracing::warn!(%queue, %id, %reason, "a message died");
     }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::delivery::{Delivery, Origin};
 use super::fetch::Fetch;
 use super::line::{Lines, Place};
-use crate::bell::Mode;
+use crate::bell::{Mode, wake_all};
 use crate::decide::{Change, Halt, LeaseTerms, STEP};
 use crate::state::entry::{Ending, Entry};
 use crate::{Few, Position, Result};
@@ -123,7 +123,7 @@ impl<'a> Request<'a> {
             let deliverable = inner.state.queue(queue.id).map_or(0, |queue| queue.deliverable());
             inner.lines.call(queue.id, deliverable, &mut wakers);
             drop(inner);
-            wakers.into_iter().for_each(Waker::wake);
+            wake_all(wakers);
         }
     }
 }

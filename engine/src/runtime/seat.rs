@@ -5,6 +5,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
+use crate::bell::wake_all;
 use crate::{ConsumerStats, Error, Result, Token};
 
 pub(crate) struct Seat {
@@ -67,7 +68,7 @@ impl Seat {
         change(&mut inner);
         let wakers = std::mem::take(&mut inner.for_room);
         drop(inner);
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
     }
 
     /// The wakers of the calls that wait for room, which need to look again.
