@@ -15,9 +15,12 @@ fn nothing_confirmed_is_lost_in_any_crash() {
 }
 
 #[test]
-fn a_crash_may_come_while_the_leases_of_a_dropped_call_are_taken_back() {
-    if let Err(failure) = Run::new(54_724_599_400_348).check(&mut Coverage::default()) {
-        panic!("{failure}");
+fn a_crash_may_come_between_the_ends_of_leases_that_are_given_back_together() {
+    // By a call that is dropped, and by a close.
+    for seed in [54_724_599_400_348, 198_672_839_193_486] {
+        if let Err(failure) = Run::new(seed).check(&mut Coverage::default()) {
+            panic!("{failure}");
+        }
     }
 }
 

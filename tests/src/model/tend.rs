@@ -66,6 +66,20 @@ impl Model {
         self.lose(Loss::Undelivered, |other| other == ticket);
     }
 
+    /// The state as the log has it. Leases that are lost together end one record at a time, and
+    /// those that have no record yet are still as they were `before`.
+    pub fn on_record(&self, before: &Self) -> Self {
+        let mut model = self.clone();
+        for entry in &mut model.entries {
+            if let Phase::Leased { holder: Holder::Gone(_), .. } = entry.phase
+                && let Some(earlier) = before.entries.iter().find(|e| e.serial == entry.serial)
+            {
+                entry.phase = earlier.phase.clone();
+            }
+        }
+        model
+    }
+
     /// The store as opening finds it if the log ends here. Numbers up to `used` are not given again.
     pub fn reopened(&self, used: u64, now: SystemTime) -> Self {
         let mut model = Self { last_number: used, ..self.clone() };

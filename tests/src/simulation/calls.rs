@@ -35,6 +35,14 @@ impl Flight {
         self.underway.as_mut().poll(&mut Context::from_waker(Waker::noop()))
     }
 
+    /// The state after the call has failed or been dropped, given that it had been carried out.
+    fn undone(&self, mut model: Model) -> Model {
+        if let Ok(Reply::Leased(leases)) = &self.expected {
+            leases.iter().for_each(|(ticket, _)| model.withdraw(*ticket));
+        }
+        model
+    }
+
     fn adds_to_the_store(&self) -> bool {
         match &self.call {
             Call::Commit(parts) => parts.iter().any(|part| !matches!(part, Part::Settle(..))),
@@ -117,24 +125,12 @@ impl World<'_> {
                     let _ = untouched.apply(&Call::Drop(ticket));
                 }
                 let carried_out =
-                    (!matches!(error, walq::Error::Full)).then(|| self.undo(&flight, after));
+                    (!matches!(error, walq::Error::Full)).then(|| flight.undone(after));
                 return self.follow(carried_out.into_iter().chain([untouched]).collect());
             }
             Poll::Ready(answer) => self.land(flight, answer)?,
         }
         self.follow(vec![after])
-    }
-
-    /// The state after a call has failed or been dropped, given that it had been carried out. Its
-    /// leases are taken back one by one, by id, so a crash may come between two.
-    fn undo(&mut self, flight: &Flight, mut model: Model) -> Model {
-        let Ok(Reply::Leased(mut leases)) = flight.expected.clone() else { return model };
-        leases.sort_by_key(|(_, serial)| *serial);
-        for (ticket, _) in leases {
-            self.history.push(model.clone());
-            model.withdraw(ticket);
-        }
-        model
     }
 
     pub fn poll_flights(&mut self) -> Check {
@@ -148,8 +144,7 @@ impl World<'_> {
             match answer {
                 Err(error) if Refusal::of(&error).is_none() => {
                     self.excuse(&error, false)?;
-                    let undone = self.undo(&flight, self.model().clone());
-                    self.follow(vec![undone])?;
+                    self.follow(vec![flight.undone(self.model().clone())])?;
                 }
                 answer => self.land(flight, answer)?,
             }
@@ -159,9 +154,7 @@ impl World<'_> {
 
     pub fn abandon(&mut self, pick: usize) -> Check {
         let Some(index) = pick.checked_rem(self.flights.len()) else { return Ok(()) };
-        let flight = self.flights.remove(index);
-        let undone = self.undo(&flight, self.model().clone());
-        drop(flight);
+        let undone = self.flights.remove(index).undone(self.model().clone());
         self.coverage.count("calls dropped in flight");
         self.follow(vec![undone])
     }

@@ -41,6 +41,14 @@ impl History {
         }
     }
 
+    /// Adds the states through which the store passes by itself, after it was as `before`.
+    pub fn pass(&mut self, before: &Model, states: impl IntoIterator<Item = Model>) {
+        for model in states {
+            self.push(model.on_record(before));
+            self.push(model);
+        }
+    }
+
     /// Notes that a kill can no longer undo the state at `mark`.
     pub fn written(&mut self, mark: Mark) {
         self.written = self.written.max(mark);

@@ -39,7 +39,7 @@ impl World<'_> {
             }
             Err(error) => {
                 self.excuse(&error, false)?;
-                states.for_each(|model| self.history.push(model));
+                self.history.pass(&self.model().clone(), states);
             }
         }
         self.recover()

@@ -146,11 +146,11 @@ impl<'a> World<'a> {
                 break;
             }
         }
-        let mut ends = Vec::new();
+        let (mut ends, before) = (Vec::new(), self.model().clone());
         for start in starts {
             self.history.push(start.clone());
             let sequels = start.sequels(self.struck_now || self.squeezed)?;
-            sequels.passed.into_iter().for_each(|model| self.history.push(model));
+            self.history.pass(&before, sequels.passed);
             ends.extend(sequels.ends);
         }
         self.choose(ends, false)
