@@ -15,9 +15,15 @@ fn nothing_confirmed_is_lost_in_any_crash() {
 }
 
 #[test]
-fn a_crash_may_come_between_the_ends_of_leases_that_are_given_back_together() {
-    // By a call that is dropped, and by a close.
-    for seed in [54_724_599_400_348, 198_672_839_193_486] {
+fn rare_orders_of_events_pass() {
+    let seeds = [
+        // A crash between the ends of the leases that a dropped call gives back, and a close.
+        54_724_599_400_348,
+        198_672_839_193_486,
+        // A letter that cannot be forwarded, and then one that can.
+        21_161_822_867_370,
+    ];
+    for seed in seeds {
         if let Err(failure) = Run::new(seed).check(&mut Coverage::default()) {
             panic!("{failure}");
         }

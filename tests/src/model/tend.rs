@@ -105,8 +105,8 @@ impl Model {
     }
 
     /// Does all that is due, in every order that a store may choose: it takes the queues in any
-    /// order. If it is `hampered` by faults or lack of room, it may put letters in the box instead
-    /// of forwarding them.
+    /// order. If it is `hampered` by faults or lack of room, it may put a run of letters in the
+    /// box instead of forwarding them.
     pub fn sequels(self, hampered: bool) -> Result<Sequels, TooManyOrders> {
         let mut sequels = Sequels::default();
         let (mut open, mut seen) = (vec![self], Vec::new());
@@ -123,11 +123,12 @@ impl Model {
                     continue;
                 }
                 let letters = model.travelling(name);
-                let least = if hampered && !letters.is_empty() { 0 } else { letters.len().max(1) };
-                for forwarded in least..=letters.len() {
+                let count = if hampered { letters.len() } else { 0 };
+                let runs = (0..count).flat_map(|from| (from..count).map(move |to| from..to + 1));
+                for boxed in letters.first().map(|_| 0..0).into_iter().chain(runs) {
                     let mut model = model.clone();
                     for (index, serial) in letters.iter().enumerate() {
-                        model.forward(*serial, index < forwarded);
+                        model.forward(*serial, !boxed.contains(&index));
                         sequels.passed.push(model.clone());
                     }
                     next.push(model);
