@@ -8,7 +8,12 @@ use std::{collections::VecDeque, time::SystemTime};
 
 use super::Check;
 use super::compare::{Ids, Sight};
-use crate::model::{Model, Serial};
+use crate::model::{Model, Serial, TooManyOrders};
+
+/// Each state that a crash may leave has its own orders of events, and together they can take
+/// hours. Past this many states, tried or kept for the next crash, a run is cut short.
+const MOST_TRIED: usize = 50_000;
+const MOST_KEPT: usize = 1000;
 
 /// The place of a state in a history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,8 +83,13 @@ impl History {
         let used = self.states.iter().map(Model::last_number).max().unwrap_or(0);
         let skipped = if outage.lost_power { 0 } else { self.written.0 - self.first.0 };
         let (mut states, mut present, mut nearest) = (Vec::new(), None, None);
+        let mut tried = 0;
         for left in self.states.iter().skip(skipped) {
             let sequels = left.reopened(used, outage.now).sequels(outage.hampered)?;
+            tried += sequels.passed.len();
+            if tried > MOST_TRIED || states.len() > MOST_KEPT {
+                return Err(TooManyOrders.into());
+            }
             let mut fitting = sequels.ends.into_iter().filter(|end| sight.census.fits(end));
             let matches = |end: &Model| {
                 sight.compare(end, ids, outage.tight).map_err(|why| nearest = Some(why)).is_ok()
