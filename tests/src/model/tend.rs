@@ -74,7 +74,7 @@ impl Model {
             if let Phase::Leased { holder: Holder::Gone(_), .. } = entry.phase
                 && let Some(earlier) = before.entries.iter().find(|e| e.serial == entry.serial)
             {
-                entry.phase = earlier.phase.clone();
+                entry.phase = earlier.phase;
             }
         }
         model
