@@ -131,6 +131,34 @@ fn a_damaged_id_costs_no_message_and_takes_no_others_id() -> Test {
 }
 
 #[test]
+fn the_ack_of_one_message_does_not_take_another_that_damage_gave_its_id() -> Test {
+    let rig = Rig::with(Options::new().background(false), no_backoff())?;
+    rig.jobs.enqueue_batch(numbered(100))?;
+    let mut leases = rig.jobs.lease_batch(39)?;
+    leases.remove(38).ack()?;
+    rig.disk.kill();
+    let id_at = locate(&rig.disk, "<7>")?.1 - 8;
+    let disk = edited(&rig, FIRST_LOG, |bytes| {
+        assert_eq!(std::mem::replace(&mut bytes[id_at], 39), 7);
+    })?;
+    assert_eq!(all_bodies(&repaired(&rig, &disk)?)?, BTreeSet::from_iter(numbered(100)));
+    Ok(())
+}
+
+#[test]
+fn garbage_that_passes_for_a_frame_does_not_hide_the_later_segments() -> Test {
+    let rig = hundred(tiny())?;
+    rig.disk.kill();
+    // A frame of 16 bytes from the last possible epoch, in a file whose salt must be guessed.
+    let disk = edited(&rig, FIRST_LOG, |bytes| {
+        bytes.fill(0xff);
+        bytes[36..40].copy_from_slice(&16_u32.to_le_bytes());
+    })?;
+    assert!(all_bodies(&repaired(&rig, &disk)?)?.contains(&padded(100, 100)));
+    Ok(())
+}
+
+#[test]
 fn with_neither_checkpoint_nor_catalog_every_queue_is_saved() -> Test {
     let rig = Rig::with(tiny().background(false), no_backoff())?;
     let second = rig.store.queue("second")?;
@@ -200,6 +228,17 @@ fn verify_names_every_segment_that_is_gone_or_has_lost_its_end() -> Test {
     rig.disk.remove(&removed)?;
     let paths = rig.options.verify(DIR)?.damage.into_iter().map(|damage| damage.path);
     assert_eq!(Vec::from_iter(paths), [wiped[0].0.clone(), wiped[1].0.clone(), removed]);
+    Ok(())
+}
+
+#[test]
+fn verify_names_each_of_several_missing_segments_in_a_row() -> Test {
+    let rig = hundred(tiny())?;
+    rig.disk.kill();
+    let removed = ["00000002.log", "00000003.log"].map(path_of);
+    removed.iter().try_for_each(|path| rig.disk.remove(path))?;
+    let paths = rig.options.verify(DIR)?.damage.into_iter().map(|damage| damage.path);
+    assert_eq!(Vec::from_iter(paths), removed);
     Ok(())
 }
 

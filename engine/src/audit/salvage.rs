@@ -37,6 +37,8 @@ pub(super) fn base(
 
 /// No more lost messages than this are named.
 const MOST_UNKNOWN: usize = 1 << 22;
+/// Nor more missing segments in a row: a stray file can have any number.
+const MOST_MISSING: usize = 1 << 10;
 
 pub(super) struct Salvage {
     pub state: State,
@@ -48,6 +50,8 @@ pub(super) struct Salvage {
     next_queue: u64,
     /// The base has newer settings than the records before this.
     settings_from: Position,
+    /// The newest of an intact frame. With a guessed salt, any bytes pass for a frame's header.
+    epoch: u32,
     /// The messages from damaged frames, whose ids may be wrong.
     doubtful: BTreeMap<MessageId, Arrival>,
     /// Those of them whose id is another's. They get new ones.
@@ -64,7 +68,7 @@ struct Arrival {
 }
 
 pub(super) fn salvage(closed: &Closed, findings: &mut Findings) -> Result<Salvage> {
-    let (Anchor { position: from, mut epoch, .. }, state) =
+    let (Anchor { position: from, epoch, .. }, state) =
         base(&closed.folder, &closed.listing, findings)?;
     let checkpointed = from != Position::default();
     let complete = checkpointed || !closed.listing.contains_key(&Name::Catalog);
@@ -75,6 +79,7 @@ pub(super) fn salvage(closed: &Closed, findings: &mut Findings) -> Result<Salvag
         settings_from: if from_catalog { closed.files.first_position() } else { from },
         state,
         complete,
+        epoch,
         unknown: BTreeSet::new(),
         doubtful: BTreeMap::new(),
         strays: Vec::new(),
@@ -101,15 +106,16 @@ pub(super) fn salvage(closed: &Closed, findings: &mut Findings) -> Result<Salvag
     let mut next_segment = from.file().max(1);
     for ((_, in_log), file, offset) in readers {
         let mut reader = closed.files.reader(&file)?;
-        (reader.offset, reader.epoch) = (offset, if in_log { epoch } else { 0 });
+        (reader.offset, reader.epoch) = (offset, if in_log { salvage.epoch } else { 0 });
         if in_log {
-            if complete && file.header.number > next_segment {
-                findings.note(Reader::open(&closed.folder, next_segment, None))?;
+            if complete {
+                for missing in (next_segment..file.header.number).take(MOST_MISSING) {
+                    findings.note(Reader::open(&closed.folder, missing, None))?;
+                }
             }
             next_segment = file.header.number + 1;
         }
         salvage.read(&mut reader, findings)?;
-        epoch = epoch.max(reader.epoch);
     }
     // Ids may have been given out in what is lost.
     let Salvage { state, strays, .. } = &mut salvage;
@@ -134,6 +140,9 @@ impl Salvage {
                 }
             };
             let intact = frame.is_intact();
+            if intact {
+                self.epoch = self.epoch.max(frame.stamp.epoch);
+            }
             self.gap
                 .take()
                 .into_iter()
@@ -178,16 +187,19 @@ impl Salvage {
                 return;
             }
             let usable = id.0 < MessageId::LIMIT / 2;
-            if !intact || !usable {
-                let arrival = Arrival { queue, event: event.clone(), blob_at, moment };
-                if !usable || self.state.queues.values().any(|queue| queue.get(id).is_some()) {
-                    return self.strays.push(arrival);
-                }
-                self.doubtful.insert(id, arrival);
-            } else if let Some(doubted) = self.doubtful.remove(&id)
+            let taken = !intact && self.state.queues.values().any(|queue| queue.get(id).is_some());
+            // No doubtful message keeps an id that two claim, as the other's ack would remove it.
+            if let Some(doubted) = self.doubtful.remove(&id)
                 && self.remove(doubted.queue, id, moment)
             {
                 self.strays.push(doubted);
+            }
+            if !intact || !usable {
+                let arrival = Arrival { queue, event: event.clone(), blob_at, moment };
+                if taken || !usable {
+                    return self.strays.push(arrival);
+                }
+                self.doubtful.insert(id, arrival);
             }
             // An archive repeats a message of an older file, and knows more about it.
             self.remove(queue, id, moment);
