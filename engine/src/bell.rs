@@ -78,9 +78,20 @@ pub(crate) fn yield_now(turns: impl Fn() -> u64) -> bool {
     short
 }
 
+thread_local! {
+    static IN_WAKER: Cell<bool> = const { Cell::new(false) };
+}
+
 /// A waker is a caller's code. If it panics, that must not keep the others waiting.
 pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    let outer = IN_WAKER.replace(true);
     wakers.into_iter().for_each(|waker| drop(catch_unwind(|| waker.wake())));
+    IN_WAKER.set(outer);
+}
+
+/// Whether this thread is inside [`wake_all`]. It may then hold locks, and owe others their wake.
+pub(crate) fn in_waker() -> bool {
+    IN_WAKER.get()
 }
 
 /// Wakes the one thread that waits on it. A ring that comes first is not lost.
@@ -102,7 +113,6 @@ impl Bell {
     /// Returns after a ring, or at the deadline. It yields up to `yields` times before it parks.
     pub fn wait(&self, deadline: Option<Instant>, mut yields: usize) {
         self.thread.get_or_init(thread::current);
-
         while !self.rung.swap(false, SeqCst) {
             match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
                 Some(left) if left.is_zero() => return,

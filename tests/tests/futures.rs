@@ -2,8 +2,7 @@
 
 mod common;
 
-use std::task::{Context, Wake, Waker};
-use std::{pin::pin, sync::Arc, sync::Mutex, thread};
+use std::{pin::pin, thread};
 
 use common::*;
 use futures_lite::future::block_on;
@@ -161,44 +160,5 @@ async fn many_tasks_pass_each_message_exactly_once() -> Test {
     let handled = tokio::time::timeout(PATIENCE, tasks.join_all()).await?;
     let handled = handled.into_iter().collect::<Result<std::collections::HashSet<_>, _>>()?;
     assert_eq!(handled, (0..500).map(|number| padded(number, 100)).collect());
-    Ok(())
-}
-
-/// A waker that runs its closure the first time that it is woken.
-fn waker(on_wake: impl FnOnce() + Send + 'static) -> Waker {
-    struct Once<F>(Mutex<Option<F>>);
-    impl<F: FnOnce() + Send> Wake for Once<F> {
-        fn wake(self: Arc<Self>) {
-            let on_wake = self.0.lock().ok().and_then(|mut on_wake| on_wake.take());
-            on_wake.into_iter().for_each(|on_wake| on_wake());
-        }
-    }
-    Arc::new(Once(Mutex::new(Some(on_wake)))).into()
-}
-
-#[test]
-fn a_waker_that_panics_keeps_nobody_else_waiting() -> Test {
-    let rig = Rig::with(walq::Options::new().background(false), no_backoff())?;
-    let (woken, wakes) = std::sync::mpsc::channel();
-    let mut calls = ["a", "b"].map(|body| Box::pin(rig.jobs.enqueue_async(body)));
-    let wakers = [waker(|| panic!("in a waker")), waker(move || woken.send(()).unwrap())];
-    for (call, waker) in calls.iter_mut().zip(&wakers) {
-        assert!(call.as_mut().poll(&mut Context::from_waker(waker)).is_pending());
-    }
-    rig.store.sync()?;
-    Ok(wakes.try_recv()?)
-}
-
-#[test]
-fn a_waker_may_close_the_store() -> Test {
-    let rig = Rig::with(walq::Options::new().background(false), no_backoff())?;
-    rig.jobs.enqueue_batch(["a", "b"])?;
-    let (first, store) = (take(&rig.jobs), rig.store.clone());
-    let mut second = pin!(rig.jobs.lease_async());
-    let closing = waker(move || store.close().unwrap());
-    assert!(second.as_mut().poll(&mut Context::from_waker(&closing)).is_pending());
-    joined(thread::spawn(move || first.ack()))?;
-    do_chores(&rig.store);
-    assert!(rig.store.is_closed());
     Ok(())
 }

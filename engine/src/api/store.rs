@@ -39,10 +39,8 @@ struct Owner(Arc<Core>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if !self.0.is_closed()
-            && let Err(error) = self.0.close()
-        {
-            tracing::error!(%error, "the store did not close cleanly");
+        if !self.0.is_closed() {
+            self.0.close_or_log();
         }
     }
 }
@@ -80,7 +78,8 @@ impl Store {
     }
 
     /// Releases the leases that are not detached, wakes waiting callers with [`Error::Closed`],
-    /// makes everything durable and frees the lock.
+    /// makes everything durable and frees the lock. Inside a [`Waker`](std::task::Waker) that a
+    /// store wakes, it only starts this; call it again elsewhere to wait for the result.
     ///
     /// # Errors
     ///

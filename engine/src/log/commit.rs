@@ -62,16 +62,33 @@ impl Log {
     /// Waits until the log has come as far as `goal`.
     #[inline]
     pub fn reach(&self, goal: Goal, mode: Mode) -> impl Future<Output = Result<()>> + use<'_> {
+        // A task may be polled for its other futures, and must not join the same line each time.
+        let mut in_line: Option<(Waker, bool)> = None;
         std::future::poll_fn(move |context| {
-            if self.durable() < goal.durable {
-                ready!(self.poll_durable(goal, mode, context.waker()))?;
+            let (waker, for_sync) = (context.waker(), self.durable() < goal.durable);
+            let same = |(known, line): &(Waker, bool)| *line == for_sync && known.will_wake(waker);
+            if in_line.as_ref().is_some_and(same) && !self.has_reached(goal) && self.check().is_ok()
+            {
+                return Poll::Pending;
             }
-            match mode {
-                _ if self.written() >= goal.written => Poll::Ready(Ok(())),
-                Mode::Blocking => Poll::Ready(self.write_up_to(goal.written)),
-                Mode::Async => self.poll_written(goal.written, context.waker()),
+            let polled = self.poll_reach(goal, mode, waker);
+            if mode == Mode::Async && polled.is_pending() {
+                in_line = Some((waker.clone(), for_sync));
             }
+            polled
         })
+    }
+
+    #[inline]
+    fn poll_reach(&self, goal: Goal, mode: Mode, waker: &Waker) -> Poll<Result<()>> {
+        if self.durable() < goal.durable {
+            ready!(self.poll_durable(goal, mode, waker))?;
+        }
+        match mode {
+            _ if self.written() >= goal.written => Poll::Ready(Ok(())),
+            Mode::Blocking => Poll::Ready(self.write_up_to(goal.written)),
+            Mode::Async => self.poll_written(goal.written, waker),
+        }
     }
 
     pub fn has_reached(&self, goal: Goal) -> bool {
@@ -196,7 +213,6 @@ impl Log {
     fn wake_written(&self) {
         let mut waiting = self.waiting.lock();
         let reached = waiting.for_write.take_reached(self.written());
-
         if reached.len() > 1 {
             waiting.for_write.expect(reached.len(), Instant::now() + GATHER_WRITE);
         }

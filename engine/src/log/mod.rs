@@ -107,7 +107,6 @@ impl Log {
             gathered: Condvar::new(),
             provision: Mutex::new(rng),
             hurried: false.into(),
-
             written: end.0.into(),
             durable: end.0.into(),
             synced_bytes,

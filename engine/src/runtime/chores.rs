@@ -74,27 +74,32 @@ impl Core {
     pub(super) fn start_threads(self: &Arc<Self>) -> Result<()> {
         for chore in Chore::ALL {
             let core = self.clone();
-            let thread = thread::Builder::new()
-                .name(format!("walq-{chore:?}").to_lowercase())
-                .spawn(move || {
-                    while !core.crew.stopping.load(SeqCst) {
-                        if let (false, until) = core.do_chore(chore, Some(Instant::now())) {
-                            core.crew.lanes[chore as usize].bell.wait(until, 0);
-                        }
+            let thread = self.spawn(&format!("{chore:?}").to_lowercase(), move || {
+                while !core.crew.stopping.load(SeqCst) {
+                    if let (false, until) = core.do_chore(chore, Some(Instant::now())) {
+                        core.crew.lanes[chore as usize].bell.wait(until, 0);
                     }
-                });
-            let failed =
-                |error| Error::io("start a thread for", &self.log.files.folder.path, error);
-            self.crew.threads.lock().push(thread.map_err(failed)?);
+                }
+            })?;
+            self.crew.threads.lock().push(thread);
         }
         Ok(())
+    }
+
+    pub(super) fn spawn(
+        &self,
+        name: &str,
+        run: impl FnOnce() + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let failed = |error| Error::io("start a thread for", &self.log.files.folder.path, error);
+        thread::Builder::new().name(format!("walq-{name}")).spawn(run).map_err(failed)
     }
 
     pub(super) fn stop_threads(&self) {
         self.crew.stopping.store(true, SeqCst);
         self.crew.lanes.iter().for_each(|lane| lane.bell.ring());
         for handle in std::mem::take(&mut *self.crew.threads.lock()) {
-            // A waker that runs on one of them may be what drops the store's last handle.
+            // A tracing subscriber that runs on one of them may be what closes the store.
             if handle.thread().id() != thread::current().id() {
                 let _ = handle.join();
             }
@@ -160,7 +165,7 @@ impl Core {
             let result = core.log.contain_panic(|| io(core));
             let waker =
                 std::mem::replace(&mut *shared.lock(), (Some(result), Waker::noop().clone())).1;
-            waker.wake();
+            wake_all([waker]);
         };
         self.crew.lanes[chore as usize]
             .jobs

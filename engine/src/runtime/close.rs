@@ -1,21 +1,29 @@
 //! Closing a store.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Core;
 use super::room::unless_full;
 use crate::Result;
+use crate::bell::in_waker;
 use crate::decide::{Change, Halt, STEP};
 use crate::state::entry::Ending;
 
 impl Core {
     /// The first call closes the store. Later ones wait for it, and give the same result.
-    pub fn close(&self) -> Result<()> {
+    ///
+    /// A waker's own thread may be what the close has to wait for, so a new thread does the work.
+    pub fn close(self: &Arc<Self>) -> Result<()> {
+        // Under the lock, so that every change either sees this or is covered by the last sync.
+        let inner = self.look();
+        self.closed.store(true, SeqCst);
+        drop(inner);
+        if in_waker() {
+            let core = self.clone();
+            return self.spawn("close", move || core.close_or_log()).map(drop);
+        }
         let close = || {
-            // Under the lock, so that every change either sees this or is covered by the last sync.
-            let inner = self.look();
-            self.closed.store(true, SeqCst);
-            drop(inner);
             self.dismiss_waiters();
             self.stop_threads();
             let tidied = self.tidy_up();
@@ -25,6 +33,13 @@ impl Core {
             closed.and(tidied)
         };
         self.closing.lock().get_or_insert_with(close).clone()
+    }
+
+    /// Closes the store when there is no caller to tell of an error.
+    pub fn close_or_log(self: &Arc<Self>) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "the store did not close cleanly");
+        }
     }
 
     fn tidy_up(&self) -> Result<()> {
