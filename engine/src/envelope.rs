@@ -1,5 +1,6 @@
 //! What is stored with a body, and making a message ready for the log before any lock is taken.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use bincode::{Decode, Encode};
@@ -11,7 +12,7 @@ use crate::log::blob::{Loaded, Parts};
 use crate::state::keys::Key;
 use crate::state::record::Terms;
 use crate::time::{self, Now, Time};
-use crate::{Death, Message, Result, codec};
+use crate::{Death, Message, Payload, Result, codec};
 
 /// The most entries in a message's history of deaths.
 pub(crate) const DEATHS: usize = 4096;
@@ -94,25 +95,32 @@ pub(crate) struct Wishes {
 }
 
 /// A message that is encoded and checksummed.
-pub(crate) struct Prepared {
+pub(crate) struct Prepared<'a> {
     envelope: Vec<u8>,
-    body: Vec<u8>,
+    body: Cow<'a, [u8]>,
     crc: u32,
     /// With the delay, which counts from the moment of the enqueue.
     terms: Option<Box<(Terms, Duration)>>,
 }
 
-impl Prepared {
+impl<'a> Prepared<'a> {
     /// Checks a caller's message against the limits, as part of a batch of `total` bytes so far.
     #[inline(always)]
     pub fn checked(
-        message: Message,
+        message: impl Payload + 'a,
         route: Option<(String, String)>,
         limits: &Limits,
         total: &mut usize,
     ) -> Result<Self> {
-        let Message { body, headers, key, group, priority, delay, due_at, ttl, properties } =
-            message;
+        let (body, options) = match message.borrowed_body() {
+            Some(body) => (Cow::Borrowed(body), Message::default()),
+            None => {
+                let mut message = message.into();
+                (Cow::Owned(std::mem::take(&mut message.body)), message)
+            }
+        };
+        let Message { body: _, headers, key, group, priority, delay, due_at, ttl, properties } =
+            options;
         at_most("body", body.len(), limits.body_bytes)?;
         let envelope = Envelope { key, group, headers, properties, route, deaths: Vec::new() };
         let (delay, due) = (delay.unwrap_or_default(), due_at.map_or(Time::ALWAYS, Time::from));
@@ -126,17 +134,21 @@ impl Prepared {
         Ok(prepared)
     }
 
-    fn checked_with_options(envelope: Envelope, body: Vec<u8>, wishes: Wishes) -> Result<Self> {
+    fn checked_with_options(
+        envelope: Envelope,
+        body: Cow<'a, [u8]>,
+        wishes: Wishes,
+    ) -> Result<Self> {
         envelope.check().map(|()| Self::new(&envelope, body, wishes))
     }
 
     #[inline(always)]
-    fn with(envelope: Vec<u8>, body: Vec<u8>, terms: Option<Box<(Terms, Duration)>>) -> Self {
+    fn with(envelope: Vec<u8>, body: Cow<'a, [u8]>, terms: Option<Box<(Terms, Duration)>>) -> Self {
         Self { crc: Parts::new(&envelope, &body).crc, envelope, body, terms }
     }
 
-    pub fn new(envelope: &Envelope, body: Vec<u8>, wishes: Wishes) -> Self {
-        let mut encoded = Vec::new();
+    pub fn new(envelope: &Envelope, body: impl Into<Cow<'a, [u8]>>, wishes: Wishes) -> Self {
+        let (body, mut encoded) = (body.into(), Vec::new());
         if !envelope.is_empty() {
             codec::encode(envelope, &mut encoded);
         }

@@ -55,7 +55,7 @@ pub use clock::ManualClock;
 pub use config::{Backoff, QueueConfig};
 pub use error::{Error, Result};
 pub use ids::{MessageId, Position, Token};
-pub use message::{DeadLetter, Death, Enqueued, Message, MessageInfo, Outcome};
+pub use message::{DeadLetter, Death, Enqueued, Message, MessageInfo, Outcome, Payload};
 #[cfg(feature = "sim")]
 pub use runtime::Chore;
 pub use select::Select;

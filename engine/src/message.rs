@@ -60,26 +60,55 @@ impl Message {
     }
 }
 
-macro_rules! bodies {
-    ($([$($generics:tt)*] $body:ty, |$name:ident| $bytes:expr;)+) => {$(
+/// What [`Queue::enqueue`](crate::Queue::enqueue) takes: a [`Message`], text or bytes.
+///
+/// A type of your own that converts into a message needs only an empty `impl`.
+pub trait Payload: Into<Message> {
+    /// The body, if this is nothing but a borrowed one. It then goes to the log without a copy of
+    /// its own.
+    fn borrowed_body<'a>(&self) -> Option<&'a [u8]>
+    where
+        Self: 'a,
+    {
+        None
+    }
+}
+
+impl Payload for Message {}
+
+macro_rules! owned_bodies {
+    ($([$($generics:tt)*] $body:ty),+) => {$(
         impl<$($generics)*> From<$body> for Message {
-            fn from($name: $body) -> Self {
-                Self::new($bytes)
+            fn from(body: $body) -> Self {
+                Self::new(body)
+            }
+        }
+
+        impl<$($generics)*> Payload for $body {}
+    )+};
+}
+
+macro_rules! borrowed_bodies {
+    ($([$($generics:tt)*] $body:ty),+) => {$(
+        impl<$($generics)*> From<&$body> for Message {
+            fn from(body: &$body) -> Self {
+                Self::new(AsRef::<[u8]>::as_ref(body))
+            }
+        }
+
+        impl<$($generics)*> Payload for &$body {
+            fn borrowed_body<'a>(&self) -> Option<&'a [u8]>
+            where
+                Self: 'a,
+            {
+                Some((*self).as_ref())
             }
         }
     )+};
 }
 
-bodies! {
-    [] &str, |body| body;
-    [] String, |body| body;
-    [] &String, |body| body.as_str();
-    [] &[u8], |body| body;
-    [] Vec<u8>, |body| body;
-    [] &Vec<u8>, |body| body.as_slice();
-    [const N: usize] [u8; N], |body| body;
-    [const N: usize] &[u8; N], |body| body;
-}
+owned_bodies!([] String, [] Vec<u8>, [const N: usize] [u8; N]);
+borrowed_bodies!([] str, [] String, [] [u8], [] Vec<u8>, [const N: usize] [u8; N]);
 
 /// What became of an enqueued message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

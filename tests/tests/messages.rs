@@ -27,6 +27,30 @@ fn a_message_arrives_as_it_was_sent() -> Test {
     })
 }
 
+#[tokio::test]
+async fn a_body_may_be_borrowed_or_come_from_a_type_of_the_callers() -> Test {
+    struct Order(u32);
+    impl From<Order> for Message {
+        fn from(order: Order) -> Self {
+            Self::new(order.0.to_string()).key("order")
+        }
+    }
+    impl walq::Payload for Order {}
+
+    let rig = Rig::with(Options::new().max_body_bytes(4), no_backoff())?;
+    let jobs = rig.jobs.clone();
+    let task = tokio::spawn(async move {
+        let texts = [String::from("a"), String::from("b")];
+        jobs.enqueue_batch_async(&texts).await?;
+        jobs.enqueue_async(&texts[0].as_bytes()[..1]).await
+    });
+    task.await??;
+    assert!(!rig.jobs.enqueue(Order(7))?.duplicate && rig.jobs.enqueue(Order(7))?.duplicate);
+    assert_err!(rig.jobs.enqueue_batch([&b"fits"[..], b"too long"]), Error::TooLarge { .. });
+    assert_eq!(drain(&rig.jobs)?, ["a", "b", "a", "7"]);
+    Ok(())
+}
+
 #[test]
 fn an_empty_body_and_an_empty_batch_are_fine() -> Test {
     through_upsets(no_backoff(), |rig| {

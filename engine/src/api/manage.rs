@@ -233,7 +233,7 @@ impl Queue {
 }
 
 /// The message as a producer would send it.
-fn afresh(info: MessageInfo) -> Option<Prepared> {
+fn afresh(info: MessageInfo) -> Option<Prepared<'static>> {
     let MessageInfo { key, group, headers, properties, ttl, priority, .. } = info;
     let route = Envelope::route_of(&info.exchange, &info.routing_key);
     let envelope = Envelope { key, group, headers, properties, route, deaths: Vec::new() };

@@ -11,7 +11,7 @@ use crate::ids::QueueRef;
 use crate::limits::LEASE_BATCH;
 use crate::runtime::{Core, Origin, Patience, Request, describe};
 use crate::{
-    Enqueued, Error, Few, Lease, Message, MessageId, MessageInfo, Outcome, Result, Store, Token,
+    Enqueued, Error, Few, Lease, MessageId, MessageInfo, Outcome, Payload, Result, Store, Token,
 };
 
 /// A handle to one queue of a [`Store`]. It keeps the store open.
@@ -106,8 +106,8 @@ impl Queue {
         ///
         /// [`Error::Full`] or [`Error::QueueFull`] without room, [`Error::TooLarge`] past a limit,
         /// and [`Error::KeyConflict`] if its key stands for a different body.
-        fn enqueue / enqueue_async(&self, message: impl Into<Message>) -> Result<Enqueued> {
-            |mode| self.send_one(mode, &[self.prepare(message.into(), &mut 0)?])
+        fn enqueue / enqueue_async(&self, message: impl Payload) -> Result<Enqueued> {
+            |mode| self.send_one(mode, &[self.prepare(message, &mut 0)?])
         }
         dropped: "the message is enqueued wholly or not at all. A key makes it safe to try again."
 
@@ -124,7 +124,7 @@ impl Queue {
         /// # Errors
         ///
         /// As [`enqueue`](Self::enqueue).
-        fn enqueue_batch / enqueue_batch_async(&self, messages: impl IntoIterator<Item: Into<Message>>) -> Result<Vec<Enqueued>> {
+        fn enqueue_batch / enqueue_batch_async(&self, messages: impl IntoIterator<Item: Payload>) -> Result<Vec<Enqueued>> {
             |mode| self.send_all(mode, &self.prepare_all(messages)?)
         }
         dropped: "the batch is enqueued wholly or not at all."
@@ -203,27 +203,27 @@ impl Queue {
     }
 
     #[inline(always)]
-    fn prepare(&self, message: Message, total: &mut usize) -> Result<Prepared> {
+    fn prepare<'a>(&self, message: impl Payload + 'a, total: &mut usize) -> Result<Prepared<'a>> {
         Prepared::checked(message, None, &self.core().limits, total)
     }
 
-    fn prepare_all(
+    fn prepare_all<'a>(
         &self,
-        messages: impl IntoIterator<Item: Into<Message>>,
-    ) -> Result<Vec<Prepared>> {
+        messages: impl IntoIterator<Item: Payload + 'a>,
+    ) -> Result<Vec<Prepared<'a>>> {
         let (messages, mut total) = (messages.into_iter(), 0);
         let mut prepared = Vec::with_capacity(messages.size_hint().0.min(LEASE_BATCH));
         for message in messages {
-            prepared.push(self.prepare(message.into(), &mut total)?);
+            prepared.push(self.prepare(message, &mut total)?);
         }
         Ok(prepared)
     }
 
-    async fn send_one(&self, mode: Mode, message: &[Prepared; 1]) -> Result<Enqueued> {
+    async fn send_one(&self, mode: Mode, message: &[Prepared<'_>; 1]) -> Result<Enqueued> {
         self.core().commit(mode, |change| Ok(self.send(change, message)?[0])).await
     }
 
-    async fn send_all(&self, mode: Mode, messages: &[Prepared]) -> Result<Vec<Enqueued>> {
+    async fn send_all(&self, mode: Mode, messages: &[Prepared<'_>]) -> Result<Vec<Enqueued>> {
         self.core().commit(mode, |change| self.send(change, messages).map(Few::into_vec)).await
     }
 

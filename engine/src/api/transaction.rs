@@ -34,7 +34,7 @@ use crate::{Enqueued, Error, Lease, Message, Outcome, Queue, Result, Store, Toke
 #[must_use = "a transaction does nothing until it is committed"]
 pub struct Transaction {
     core: Arc<Core>,
-    sends: Vec<(Target, Prepared)>,
+    sends: Vec<(Target, Prepared<'static>)>,
     settles: Vec<(Token, Outcome)>,
     leases: Vec<Lease>,
     bytes: usize,

@@ -36,7 +36,7 @@ pub(crate) struct Rules<'a> {
 
 struct Step<'a> {
     queue: QueueId,
-    message: &'a Prepared,
+    message: &'a Prepared<'a>,
     max_priority: u8,
     /// An earlier step has stored its blob.
     copy: bool,
@@ -184,7 +184,7 @@ impl Change<'_> {
     /// Plans a batch, and secures room for it and for `other_bytes` of records that go with it.
     pub fn plan<'a>(
         &mut self,
-        messages: impl Iterator<Item = (To<'a>, &'a Prepared)>,
+        messages: impl Iterator<Item = (To<'a>, &'a Prepared<'a>)>,
         rules: Rules,
         other_bytes: usize,
     ) -> Result<Plan<'a>, Halt> {

@@ -16,7 +16,7 @@ pub(crate) struct Letter {
     exchange: String,
     routing_key: String,
     deaths: Vec<Death>,
-    message: Prepared,
+    message: Prepared<'static>,
 }
 
 impl Letter {
@@ -52,7 +52,7 @@ impl Letter {
         deaths.insert(0, Death { count: death.count.saturating_add(1), ..death });
         envelope.route = Envelope::route_of(exchange, &routing_key);
         let wishes = Wishes { priority: entry.priority, ..Wishes::default() };
-        let message = Prepared::new(&envelope, stored.parts().body.into(), wishes);
+        let message = Prepared::new(&envelope, stored.parts().body.to_vec(), wishes);
         let letter =
             Self { exchange: exchange.clone(), routing_key, deaths: envelope.deaths, message };
         Ok(Some(letter).filter(|letter| letter.deaths.len() <= DEATHS))

@@ -14,7 +14,7 @@ use crate::{Error, MessageId, MessageInfo, Result, State};
 pub(crate) struct Imported {
     id: MessageId,
     queue: String,
-    message: Prepared,
+    message: Prepared<'static>,
     standing: Standing,
     error: Option<String>,
 }

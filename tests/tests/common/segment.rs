@@ -26,7 +26,7 @@ pub fn log_end(rig: &Rig) -> usize {
 }
 
 /// Enqueues a body, and gives the offsets of its frame.
-pub fn frame_of(rig: &Rig, body: impl Into<walq::Message>) -> Test<std::ops::Range<usize>> {
+pub fn frame_of(rig: &Rig, body: impl walq::Payload) -> Test<std::ops::Range<usize>> {
     let start = log_end(rig);
     rig.jobs.enqueue(body)?;
     Ok(start..log_end(rig))
