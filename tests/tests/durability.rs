@@ -159,6 +159,15 @@ fn in_process_crash_mode_a_sync_follows_by_itself() -> Test {
 }
 
 #[test]
+fn in_process_crash_mode_steady_traffic_does_not_put_off_the_sync() -> Test {
+    let rig = Rig::with(process_crash(), no_backoff())?;
+    rig.jobs.enqueue("first")?;
+    let syncs = rig.store.stats().syncs;
+    eventually(|| rig.jobs.enqueue("").is_ok() && rig.store.stats().syncs > syncs + 10);
+    Ok(())
+}
+
+#[test]
 fn in_process_crash_mode_unsynced_bytes_are_bounded() -> Test {
     let rig = Rig::with(process_crash(), no_backoff())?;
     rig.disk.hold_syncs();

@@ -92,6 +92,20 @@ fn a_waker_may_close_the_store_whatever_wakes_it() -> Test {
 }
 
 #[test]
+fn a_call_that_waited_for_a_sync_goes_on_to_wait_for_its_own_write() -> Test {
+    let rig = Rig::new(no_backoff())?;
+    rig.disk.hold_syncs();
+    leave_pending(pin!(rig.jobs.enqueue_async("job")), Waker::noop());
+    assert!(rig.disk.wait_for_held_sync(PATIENCE));
+    // The lease is too late for the write that went before this sync.
+    let (mut call, waker) = (pin!(rig.jobs.lease_async()), waker(|| ()));
+    leave_pending(call.as_mut(), &waker);
+    rig.disk.release_syncs();
+    eventually(|| call.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
+    Ok(())
+}
+
+#[test]
 fn a_call_that_is_polled_again_and_again_waits_in_line_once() -> Test {
     #[derive(Default)]
     struct Count(AtomicUsize);
