@@ -62,7 +62,11 @@ fn a_waker_that_panics_after_a_read_does_not_end_the_chore() -> Test {
 }
 
 /// Has `wake` run a waker of `call` that closes the store, which must then open again.
-fn close_from_a_waker(rig: &Rig, call: impl Future, wake: fn(&Store)) -> Test<Store> {
+fn close_from_a_waker(
+    rig: &Rig,
+    call: impl Future,
+    wake: impl FnOnce(&Store) + Send + 'static,
+) -> Test<Store> {
     let (store, closing) = (rig.store.clone(), rig.store.clone());
     let mut call = pin!(call);
     leave_pending(call.as_mut(), &waker(move || drop(closing.close())));
@@ -89,6 +93,19 @@ fn a_waker_may_close_the_store_whatever_wakes_it() -> Test {
     }
     let rig = threadless()?;
     close_from_a_waker(&rig, rig.jobs.lease_async(), |store| store.close().unwrap()).map(drop)
+}
+
+#[test]
+fn a_waker_may_close_the_store_after_another_caller_did_its_write() -> Test {
+    let rig = threadless()?;
+    rig.jobs.enqueue_batch(["a", "b"])?;
+    let first = take(&rig.jobs);
+    let store = close_from_a_waker(&rig, rig.jobs.lease_async(), |store| {
+        first.ack().unwrap();
+        do_chores(store);
+    })?;
+    assert_eq!(bodies(&store.find_queue("jobs")?)?, ["b"]);
+    Ok(())
 }
 
 #[test]
