@@ -237,7 +237,7 @@ fn a_message_that_aborts_its_process_is_delivered_three_times_and_then_dead() ->
 
 #[test]
 fn a_batch_that_takes_many_writes_is_all_or_nothing() -> Test {
-    let rig = Rig::with(walq::Options::new().background(false), no_backoff())?;
+    let rig = threadless()?;
     rig.jobs.enqueue("before")?;
     let batch: Vec<_> = (0..9).map(|number| padded(number, 40_000)).collect();
     let enqueue = |rig: &Rig| rig.jobs.enqueue_batch(&batch).map(drop);

@@ -10,7 +10,7 @@ use walq::{Durability, Message, Options, sim::Op};
 
 #[test]
 fn a_lifecycle_costs_two_syncs() -> Test {
-    let rig = Rig::with(Options::new().background(false), no_backoff())?;
+    let rig = threadless()?;
     let lifecycle = || rig.jobs.enqueue("job").and_then(|_| rig.jobs.lease()?.ack());
     lifecycle()?;
     let syncs = || rig.disk.count(Op::Sync) + rig.disk.count(Op::SyncDir);
@@ -205,7 +205,7 @@ fn in_process_crash_mode_a_power_cut_goes_back_to_an_earlier_point_whole() -> Te
 
 #[test]
 fn each_sync_of_the_log_is_counted_and_timed() -> Test {
-    let rig = Rig::with(Options::new().background(false), no_backoff())?;
+    let rig = threadless()?;
     let before = rig.store.stats();
     rig.disk.set_sync_delay(2 * MS);
     (0..3).try_for_each(|_| rig.jobs.enqueue("job").map(drop))?;

@@ -53,7 +53,7 @@ fn a_read_that_fails_during_a_lease_costs_neither_the_message_nor_an_attempt() -
 
 #[test]
 fn nothing_is_confirmed_behind_a_write_that_stopped_halfway() -> Test {
-    let mut rig = Rig::with(Options::new().background(false), no_backoff())?;
+    let mut rig = threadless()?;
     rig.jobs.enqueue_batch(["leased", "waiting"])?;
     let lease = take(&rig.jobs);
     rig.disk.inject(Op::Write, 0, Fault::HalfWrite);

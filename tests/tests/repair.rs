@@ -132,7 +132,7 @@ fn a_damaged_id_costs_no_message_and_takes_no_others_id() -> Test {
 
 #[test]
 fn the_ack_of_one_message_does_not_take_another_that_damage_gave_its_id() -> Test {
-    let rig = Rig::with(Options::new().background(false), no_backoff())?;
+    let rig = threadless()?;
     rig.jobs.enqueue_batch(numbered(100))?;
     let mut leases = rig.jobs.lease_batch(39)?;
     leases.remove(38).ack()?;

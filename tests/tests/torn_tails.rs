@@ -5,13 +5,10 @@ mod common;
 use std::path::PathBuf;
 
 use common::*;
-use walq::{
-    Options,
-    sim::{Fault, Op, SimDisk},
-};
+use walq::sim::{Fault, Op, SimDisk};
 
 fn rig_with_one_confirmed() -> Test<Rig> {
-    let rig = Rig::with(Options::new().background(false), no_backoff())?;
+    let rig = threadless()?;
     rig.jobs.enqueue("confirmed")?;
     Ok(rig)
 }

@@ -9,8 +9,8 @@ use std::{pin::Pin, pin::pin, thread};
 
 use common::*;
 use futures_lite::future::block_on;
+use walq::Store;
 use walq::sim::{Fault, Op};
-use walq::{Options, Store};
 
 /// A waker that runs its closure the first time that it is woken.
 fn waker(on_wake: impl FnOnce() + Send + 'static) -> Waker {
@@ -27,10 +27,6 @@ fn waker(on_wake: impl FnOnce() + Send + 'static) -> Waker {
 #[track_caller]
 fn leave_pending(call: Pin<&mut impl Future>, waker: &Waker) {
     assert!(call.poll(&mut Context::from_waker(waker)).is_pending());
-}
-
-fn threadless() -> Test<Rig> {
-    Rig::with(Options::new().background(false), no_backoff())
 }
 
 #[test]

@@ -178,6 +178,11 @@ pub fn hundred(options: Options) -> Test<Rig> {
     Ok(rig)
 }
 
+/// A store whose background work waits for [`do_chores`].
+pub fn threadless() -> Test<Rig> {
+    Rig::with(Options::new().background(false), no_backoff())
+}
+
 /// Does all the background work of a store that has no threads.
 pub fn do_chores(store: &Store) {
     while Chore::ALL.into_iter().any(|chore| store.step(chore)) {}
